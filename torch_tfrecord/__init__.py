@@ -1,0 +1,1 @@
+"""Read TFRecord and CIFAR binary files from PyTorch."""

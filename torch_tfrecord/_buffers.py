@@ -1,0 +1,57 @@
+"""Output arrays whose memory is used again once nothing refers to it.
+
+Page faults make a fresh multi-megabyte array cost more than filling it, and allocators hand such
+blocks back to the system on every free.
+"""
+
+import math
+import weakref
+from collections import deque
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+_SMALLEST = 128 << 10
+_LARGEST = 256 << 20
+_IDLE_BYTES = 512 << 20
+_IDLE_BLOCKS = 64
+_ALIGNMENT = 64
+
+# No lock: a finalizer can run at any point of any thread, and deque's ends are atomic.
+_idle: deque[np.ndarray] = deque()
+
+
+def empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Like `np.empty`."""
+    dtype = np.dtype(dtype)
+    size = math.prod(shape) * dtype.itemsize
+    if not _SMALLEST <= size <= _LARGEST:
+        return np.empty(shape, dtype)
+    block = _take(size)
+    # NumPy ends a view's chain of bases at the memoryview, so every view keeps `lease` alive.
+    lease = np.frombuffer(block.data, dtype, size // dtype.itemsize)
+    weakref.finalize(lease, _give_back, block).atexit = False
+    return lease.reshape(shape)
+
+
+def _take(size: int) -> np.ndarray:
+    for _ in range(len(_idle)):
+        try:
+            block = _idle.pop()
+        except IndexError:
+            break
+        if size <= len(block) <= 2 * size:
+            return block
+        _idle.appendleft(block)
+    block = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -block.ctypes.data % _ALIGNMENT
+    return block[start : start + size]
+
+
+def _give_back(block: np.ndarray) -> None:
+    _idle.append(block)
+    try:
+        while len(_idle) > _IDLE_BLOCKS or sum(map(len, _idle.copy())) > _IDLE_BYTES:
+            _idle.popleft()
+    except (IndexError, RuntimeError):
+        pass  # Another thread changed the queue; the next return trims it.
