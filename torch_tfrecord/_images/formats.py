@@ -1,0 +1,46 @@
+"""What the first bytes of an encoded image say, read without a decoder."""
+
+import re
+
+Encoded = bytes | bytearray | memoryview
+
+_SIGNATURES = re.compile(
+    rb"""
+      (?P<JPEG> \xff\xd8\xff )
+    | (?P<PNG>  \x89PNG\r\n\x1a\n )
+    | (?P<WebP> RIFF .{4} WEBP )
+    | (?P<GIF>  GIF8[79]a )
+    # Two letters prove little, so the size of one of the known BMP headers must follow.
+    | (?P<BMP>  BM .{12} [\x0c\x28\x34\x38\x40\x6c\x7c] \0\0\0 )
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+
+
+def image_format(data: Encoded) -> str | None:
+    """`"JPEG"`, `"PNG"`, `"WebP"`, `"GIF"` or `"BMP"`, or `None` for anything else."""
+    match = _SIGNATURES.match(data)
+    return match.lastgroup if match else None
+
+
+def declared_shape(data: Encoded, format: str) -> tuple[int, int] | None:
+    """Height and width, for the formats whose canvas Pillow may allocate as soon as it opens them."""
+    head = bytes(data[:30])
+
+    def little(start: int, end: int) -> int:
+        return int.from_bytes(head[start:end], "little")
+
+    if format == "GIF":
+        return little(8, 10), little(6, 8)
+    if len(head) < 30:
+        return None
+    chunk = format, head[12:16]
+    if chunk == ("PNG", b"IHDR"):
+        return int.from_bytes(head[20:24], "big"), int.from_bytes(head[16:20], "big")
+    if chunk == ("WebP", b"VP8X"):
+        return little(27, 30) + 1, little(24, 27) + 1
+    if chunk == ("WebP", b"VP8L"):
+        return (little(21, 25) >> 14 & 0x3FFF) + 1, (little(21, 25) & 0x3FFF) + 1
+    if chunk == ("WebP", b"VP8 "):
+        return little(28, 30) & 0x3FFF, little(26, 28) & 0x3FFF
+    return None
