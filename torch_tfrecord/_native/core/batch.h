@@ -1,0 +1,30 @@
+/* Walks the records of a batch, wherever their bytes lie. */
+#ifndef TTR_BATCH_H
+#define TTR_BATCH_H
+
+#include "bytes.h"
+
+typedef struct {
+    int64_t holder, start, size;
+} Span;
+
+typedef struct {
+    int64_t path, size, modified_ns; /* `path` is an offset into Batch.paths. */
+} FileEntry;
+
+/* Holders are files when `files` is set, and ranges of memory otherwise. */
+typedef struct {
+    const Span *spans;
+    size_t rows, holders;
+    const Range *memory;
+    const FileEntry *files;
+    Range paths; /* Each ends with a NUL. */
+} Batch;
+
+typedef bool (*Visitor)(void *state, Range bytes);
+
+/* Calls `visit` on each row in order. False means that it failed, a span is out of bounds, or a file
+ * could not be read or has changed. No file stays open. */
+bool visit_batch(const Batch *batch, Visitor visit, void *state);
+
+#endif

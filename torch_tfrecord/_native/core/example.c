@@ -1,0 +1,210 @@
+#include "example.h"
+
+enum { FIRST = TAG(1, DELIMITED), SECOND = TAG(2, DELIMITED) };
+
+static inline size_t hash_key(Range key) {
+    const uint64_t odd = 0x9E3779B97F4A7C15u;
+    uint64_t hash = range_size(key);
+    for (; range_size(key) >= 8; key.at += 8) hash = (hash ^ hash >> 32 ^ load64(key.at)) * odd;
+    while (key.at < key.end) hash = (hash << 8 | hash >> 56) ^ *key.at++;
+    return (size_t)((hash ^ hash >> 32) * odd >> 32);
+}
+
+/* The table's entry for a key, which is zero if no slot has it. */
+static inline size_t *find_key(const Schema *schema, Range key, bool is_list) {
+    for (size_t at = hash_key(key);; at++) {
+        size_t *entry = &schema->table[at & schema->mask];
+        if (!*entry) return entry;
+        const Slot *slot = &schema->slots[*entry - 1];
+        if (slot->is_list == is_list && range_size(slot->key) == range_size(key) &&
+            !memcmp(slot->key.at, key.at, range_size(key)))
+            return entry;
+    }
+}
+
+bool schema_link(Schema *schema) {
+    size_t size = 16;
+    while (size < 8 * schema->count) size *= 2;
+    schema->mask = size - 1;
+    schema->table = calloc(size, sizeof *schema->table);
+    if (!schema->table) return false;
+    schema->reads_lists = schema->is_closed;
+    for (size_t i = 0; i < schema->count; i++) {
+        Slot *slot = &schema->slots[i];
+        size_t *entry = find_key(schema, slot->key, slot->is_list);
+        if (!*entry) *entry = i + 1;
+        slot->owner = *entry - 1;
+        schema->reads_lists |= slot->is_list;
+    }
+    return true;
+}
+
+bool parser_init(Parser *parser, const Schema *schema) {
+    parser->schema = schema;
+    parser->columns = calloc(schema->count + 1, sizeof *parser->columns);
+    parser->found = calloc(schema->count + 1, sizeof *parser->found);
+    bool ok = parser->columns && parser->found;
+    for (size_t i = 0; ok && i < schema->count; i++) {
+        Column *column = &parser->columns[i];
+        ok = schema->slots[i].is_dense ||
+             (vector_append64(&column->value_ends, 0) && vector_append64(&column->row_ends, 0) &&
+              vector_append64(&column->list_ends, 0));
+    }
+    return ok;
+}
+
+void parser_free(Parser *parser) {
+    for (size_t i = 0; parser->columns && i < parser->schema->count; i++) {
+        Column *column = &parser->columns[i];
+        if (!column->values.fixed) free(column->values.data);
+        free(column->value_ends.data);
+        free(column->row_ends.data);
+        free(column->list_ends.data);
+    }
+    free(parser->columns);
+    free(parser->found);
+}
+
+/* Finding keys. */
+
+static inline bool read_field(Range *message, uint8_t tag, Range *body) {
+    return message->at < message->end && *message->at++ == tag && read_delimited(message, body);
+}
+
+static bool find_entries(Parser *parser, Range map, bool is_list) {
+    for (Range entry; map.at < map.end;) {
+        if (!read_field(&map, FIRST, &entry)) return false;
+        Range key = {entry.at, entry.at}, value = key;
+        for (bool has_value = false; entry.at < entry.end;) {
+            uint8_t tag = *entry.at++;
+            if (tag != FIRST && (tag != SECOND || has_value)) return false;
+            if (!read_delimited(&entry, tag == FIRST ? &key : &value)) return false;
+            has_value |= tag == SECOND;
+        }
+        size_t owner = *find_key(parser->schema, key, is_list);
+        if (owner)
+            parser->found[owner - 1] = value; /* The last of equal keys wins. */
+        else if (parser->schema->is_closed || (key.at < key.end && *key.at == FIRST))
+            return false; /* A "key" that starts like a message suggests some other kind of payload. */
+    }
+    return true;
+}
+
+static bool find_features(Parser *parser, Range payload) {
+    while (payload.at < payload.end) {
+        uint64_t tag, ignored;
+        Range body = {0};
+        if (!read_varint(&payload, &tag) || tag < 8 || tag > UINT32_MAX) return false;
+        bool ok = (tag & 7) == DELIMITED ? read_delimited(&payload, &body)
+                  : (tag & 7) == VARINT  ? read_varint(&payload, &ignored)
+                  : (tag & 7) == FIXED64 ? read_bytes(&payload, 8, &body)
+                                         : (tag & 7) == FIXED32 && read_bytes(&payload, 4, &body);
+        if (!ok) return false;
+        if (tag == FIRST || (tag == SECOND && parser->schema->reads_lists))
+            if (!find_entries(parser, body, tag == SECOND)) return false;
+    }
+    return true;
+}
+
+/* Decoding values. */
+
+static inline bool append_real(Vector *values, Kind kind, double value) {
+    return kind == DOUBLE ? vector_append(values, &value, 8) : vector_append(values, &(float){(float)value}, 4);
+}
+
+static inline bool read_floats(Range list, Kind kind, Vector *values) {
+    for (Range run; list.at < list.end;) {
+        uint8_t tag = *list.at++;
+        bool ok = tag == FIRST ? read_delimited(&list, &run) : tag == TAG(1, FIXED32) && read_bytes(&list, 4, &run);
+        if (!ok || range_size(run) % 4) return false;
+        if (kind == FLOAT && range_size(run) > 4) {
+            if (!vector_append(values, run.at, range_size(run))) return false;
+            continue;
+        }
+        for (float value; run.at < run.end; run.at += 4) {
+            memcpy(&value, run.at, 4);
+            if (!(kind == FLOAT ? vector_append(values, run.at, 4) : append_real(values, kind, value))) return false;
+        }
+    }
+    return true;
+}
+
+static inline bool read_integers(Range list, Kind kind, Vector *values) {
+    for (Range run; list.at < list.end;) {
+        uint8_t tag = *list.at++;
+        uint64_t value;
+        if (tag == TAG(1, VARINT)) {
+            run.at = list.at;
+            if (!read_varint(&list, &value)) return false;
+            run.end = list.at;
+        } else if (tag != FIRST || !read_delimited(&list, &run)) {
+            return false;
+        }
+        if (kind == INT64 && range_size(run) > 16) {
+            if (!read_packed_varints(run, values)) return false;
+            continue;
+        }
+        while (run.at < run.end)
+            if (!read_varint(&run, &value) ||
+                !(kind == INT64 ? vector_append64(values, value) : append_real(values, kind, (double)(int64_t)value)))
+                return false;
+    }
+    return true;
+}
+
+static bool read_strings(Range list, const Slot *slot, Column *column) {
+    for (Range value; list.at < list.end;) {
+        if (!read_field(&list, FIRST, &value)) return false;
+        if (slot->is_dense && (list.at < list.end || range_size(value) != slot->row_bytes)) return false;
+        if (!vector_append(&column->values, value.at, range_size(value))) return false;
+        if (!slot->is_dense && !vector_append64(&column->value_ends, column->values.size)) return false;
+    }
+    return true;
+}
+
+static inline bool read_feature(Range feature, const Slot *slot, Column *column) {
+    if (feature.at == feature.end) return true;
+    uint8_t tag = *feature.at++;
+    Range list;
+    if (!read_delimited(&feature, &list) || feature.at < feature.end) return false;
+    if (slot->kind == BYTES) return tag == TAG(BYTES, DELIMITED) && read_strings(list, slot, column);
+    if (tag == TAG(INT64, DELIMITED)) return read_integers(list, slot->kind, &column->values);
+    return tag == TAG(FLOAT, DELIMITED) && slot->kind != INT64 && read_floats(list, slot->kind, &column->values);
+}
+
+static inline bool read_dense_row(Range feature, const Slot *slot, Column *column) {
+    size_t before = column->values.size;
+    if (!read_feature(feature, slot, column)) return false;
+    if (column->values.size - before == slot->row_bytes) return true;
+    return column->values.size == before && slot->fallback.at &&
+           vector_append(&column->values, slot->fallback.at, slot->row_bytes);
+}
+
+static bool read_ragged_row(Range feature, const Slot *slot, Column *column) {
+    if (!read_feature(feature, slot, column)) return false;
+    size_t count = slot->kind == BYTES ? column->value_ends.size / 8 - 1
+                                       : column->values.size / (slot->kind == FLOAT ? 4 : 8);
+    return vector_append64(&column->row_ends, count);
+}
+
+static bool read_list(Range list, const Slot *slot, Column *column) {
+    for (Range step; list.at < list.end;)
+        if (!read_field(&list, FIRST, &step) || !read_ragged_row(step, slot, column)) return false;
+    return vector_append64(&column->list_ends, column->row_ends.size / 8 - 1);
+}
+
+bool parse_example(Parser *parser, Range payload) {
+    const Schema *schema = parser->schema;
+    memset(parser->found, 0, schema->count * sizeof *parser->found);
+    if (!find_features(parser, payload)) return false;
+    for (size_t i = 0; i < schema->count; i++) {
+        const Slot *slot = &schema->slots[i];
+        Range found = parser->found[slot->owner];
+        if (!found.at) found = (Range){payload.at, payload.at};
+        bool ok = slot->is_dense  ? read_dense_row(found, slot, &parser->columns[i])
+                  : slot->is_list ? read_list(found, slot, &parser->columns[i])
+                                  : read_ragged_row(found, slot, &parser->columns[i]);
+        if (!ok) return false;
+    }
+    return true;
+}

@@ -1,0 +1,53 @@
+/* A parser for Example and SequenceExample that decodes only what a schema asks for.
+ *
+ * It never says why it gave up. The caller then runs the portable engine, which either explains the
+ * fault or handles an encoding too unusual to be worth code here. */
+#ifndef TTR_EXAMPLE_H
+#define TTR_EXAMPLE_H
+
+#include "wire.h"
+
+/* One output. Several may read the same key. */
+typedef struct {
+    Range key;
+    bool is_list;  /* A SequenceExample's feature list. */
+    Kind kind;
+    bool is_dense; /* Every record fills exactly `row_bytes`: with numbers, or with one bytes value. */
+    size_t row_bytes;
+    Range fallback; /* The row for a dense feature that is absent or empty; `at` is NULL without one. */
+    size_t owner;   /* The first slot with this key. Set by schema_link. */
+} Slot;
+
+typedef struct {
+    Slot *slots;
+    size_t count;
+    bool is_closed; /* A key without a slot is a fault. */
+    bool reads_lists;
+    size_t *table, mask; /* Open addressing; holds an owner's number plus one. */
+} Schema;
+
+/* For a dense slot, `values` is the caller's fixed array and the rest is unused. Otherwise the three
+ * others are int64 running totals that start with a zero. */
+typedef struct {
+    Vector values;
+    Vector value_ends; /* Bytes after each bytes value. */
+    Vector row_ends;   /* Values after each record, or after each step of a list. */
+    Vector list_ends;  /* Steps after each record. */
+} Column;
+
+typedef struct {
+    const Schema *schema;
+    Column *columns;
+    Range *found; /* By owner: the encoded value in the record at hand. */
+} Parser;
+
+/* Builds the key table once `slots`, `count` and `is_closed` are set. The caller frees `table`. */
+bool schema_link(Schema *schema);
+
+bool parser_init(Parser *parser, const Schema *schema);
+void parser_free(Parser *parser);
+
+/* Appends one record to every column. */
+bool parse_example(Parser *parser, Range payload);
+
+#endif

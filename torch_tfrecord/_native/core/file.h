@@ -1,0 +1,19 @@
+/* Positioned reads. Files are never mapped: one cut during a read would raise SIGBUS. */
+#ifndef TTR_FILE_H
+#define TTR_FILE_H
+
+#include "bytes.h"
+
+typedef intptr_t File;
+#define NO_FILE ((File)-1)
+
+/* `path` is in Python's file system encoding. */
+File file_open(const char *path);
+
+/* Reads exactly `size` bytes. */
+bool file_read(File file, uint8_t *target, size_t size, int64_t offset);
+
+/* Closes the file, and says whether it still had this size and modification time. */
+bool file_close_unchanged(File file, int64_t size, int64_t modified_ns);
+
+#endif

@@ -1,0 +1,27 @@
+/* What the files of the Python binding, py_*.c, share. The other files know nothing of Python. */
+#ifndef TTR_PY_H
+#define TTR_PY_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "bytes.h"
+
+static inline Range range_of(const Py_buffer *view) {
+    const uint8_t *at = view->buf;
+    return (Range){at, at + view->len};
+}
+
+bool memory_type_init(void);
+
+/* Moves a vector's memory, without copying it, into an object with the buffer protocol. */
+PyObject *memory_from_vector(Vector *vector);
+
+PyObject *py_scan(PyObject *module, PyObject *args);
+PyObject *py_gather(PyObject *module, PyObject *args);
+PyObject *py_compile(PyObject *module, PyObject *args);
+PyObject *py_parse(PyObject *module, PyObject *args);
+PyObject *py_encode(PyObject *module, PyObject *args);
+PyObject *py_frame(PyObject *module, PyObject *payload);
+
+#endif

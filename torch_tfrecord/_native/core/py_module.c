@@ -1,0 +1,23 @@
+#include "py.h"
+
+#include "crc32c.h"
+
+static PyMethodDef functions[] = {
+    {"scan", py_scan, METH_VARARGS, "scan(data) -> (offsets, stop): follow frame headers."},
+    {"gather", py_gather, METH_VARARGS,
+     "gather(holders, spans, out, framed) -> bool: copy records, or checked payloads, end to end."},
+    {"compile", py_compile, METH_VARARGS, "compile(slots, closed) -> schema"},
+    {"parse", py_parse, METH_VARARGS,
+     "parse(schema, holders, spans, dense) -> list | None: read, check and parse a batch."},
+    {"encode", py_encode, METH_VARARGS,
+     "encode(features, lists) -> bytes | None: a framed Example, if every value is of a plain type."},
+    {"frame", py_frame, METH_O, "frame(payload) -> bytes"},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_core", .m_size = -1, .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__core(void) {
+    crc32c_init();
+    return memory_type_init() ? PyModule_Create(&definition) : NULL;
+}

@@ -1,0 +1,158 @@
+/* Encodes a dict as a framed Example or SequenceExample.
+ *
+ * It takes only plain values: int, float, bytes and str, lists of one of those, and contiguous int64 and
+ * float32 arrays. For anything else it returns None, and Python brings the values into that form. */
+#include "py.h"
+
+#include <float.h>
+#include <math.h>
+
+#include "framing.h"
+#include "wire.h"
+
+static inline size_t write_varint(uint8_t *target, uint64_t value) {
+    size_t size = 0;
+    for (; value > 127; value >>= 7) target[size++] = (uint8_t)(value | 128);
+    target[size++] = (uint8_t)value;
+    return size;
+}
+
+static inline bool put_varint(Vector *out, uint64_t value) {
+    if (!vector_reserve(out, 10)) return false;
+    out->size += write_varint(out->data + out->size, value);
+    return true;
+}
+
+static inline bool put_field(Vector *out, int field, const void *data, size_t size) {
+    return put_varint(out, TAG(field, DELIMITED)) && put_varint(out, size) && vector_append(out, data, size);
+}
+
+/* A message's length is known only at its end. One byte is kept for it, and a longer body moves up. */
+static inline bool begin_field(Vector *out, int field, size_t *body) {
+    bool ok = put_varint(out, TAG(field, DELIMITED)) && put_varint(out, 0);
+    *body = out->size;
+    return ok;
+}
+
+static inline bool end_field(Vector *out, size_t body) {
+    uint8_t length[10];
+    size_t size = out->size - body, extra = write_varint(length, size) - 1;
+    if (extra) {
+        if (!vector_reserve(out, extra)) return false;
+        memmove(out->data + body + extra, out->data + body, size);
+        out->size += extra;
+    }
+    memcpy(out->data + body - 1, length, extra + 1);
+    return true;
+}
+
+static int kind_of(PyObject *value) {
+    if (PyLong_CheckExact(value) || PyBool_Check(value)) return INT64;
+    if (PyFloat_CheckExact(value)) return FLOAT;
+    return PyBytes_CheckExact(value) || PyUnicode_CheckExact(value) ? BYTES : 0;
+}
+
+static bool put_text(Vector *out, int field, PyObject *text) {
+    Py_ssize_t size;
+    const char *data = PyUnicode_Check(text) ? PyUnicode_AsUTF8AndSize(text, &size) : NULL;
+    return data && put_field(out, field, data, (size_t)size);
+}
+
+static bool put_scalar(Vector *out, int kind, PyObject *value) {
+    if (kind_of(value) != kind) return false;
+    if (kind == INT64) {
+        int overflow;
+        long long number = PyLong_AsLongLongAndOverflow(value, &overflow);
+        return !overflow && put_varint(out, (uint64_t)number);
+    }
+    if (kind == FLOAT) {
+        double number = PyFloat_AsDouble(value);
+        return (fabs(number) <= FLT_MAX || !isfinite(number)) && vector_append(out, &(float){(float)number}, 4);
+    }
+    if (PyBytes_CheckExact(value)) return put_field(out, 1, PyBytes_AsString(value), (size_t)PyBytes_Size(value));
+    return put_text(out, 1, value);
+}
+
+/* `value` is a scalar or a list that is not empty, unless `array` is given. */
+static bool put_list(Vector *out, int kind, PyObject *value, const Py_buffer *array) {
+    size_t list, run = 0;
+    bool is_packed = kind != BYTES && (!array || array->len);
+    bool ok = begin_field(out, kind, &list) && (!is_packed || begin_field(out, 1, &run));
+    if (array && kind == FLOAT) {
+        ok = ok && vector_append(out, array->buf, (size_t)array->len);
+    } else if (array) {
+        for (Range rest = range_of(array); ok && rest.at < rest.end; rest.at += 8) ok = put_varint(out, load64(rest.at));
+    } else if (PyList_CheckExact(value)) {
+        for (Py_ssize_t i = 0; ok && i < PyList_Size(value); i++) ok = put_scalar(out, kind, PyList_GetItem(value, i));
+    } else {
+        ok = ok && put_scalar(out, kind, value);
+    }
+    return ok && (!is_packed || end_field(out, run)) && end_field(out, list);
+}
+
+static bool put_feature(Vector *out, PyObject *value) {
+    int kind = kind_of(value);
+    if (PyList_CheckExact(value)) {
+        if (!PyList_Size(value)) return true;
+        kind = kind_of(PyList_GetItem(value, 0));
+    }
+    if (kind) return put_list(out, kind, value, NULL);
+    Py_buffer array;
+    if (!PyObject_CheckBuffer(value) || PyObject_GetBuffer(value, &array, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) < 0)
+        return false;
+    const char *format = array.format ? array.format : "B";
+    if (!strcmp(format, "f")) kind = FLOAT;
+    if ((!strcmp(format, "q") || !strcmp(format, "l")) && array.itemsize == 8) kind = INT64;
+    bool ok = kind && put_list(out, kind, NULL, &array);
+    PyBuffer_Release(&array);
+    return ok;
+}
+
+static bool put_steps(Vector *out, PyObject *steps) {
+    bool ok = PyList_CheckExact(steps);
+    size_t step;
+    for (Py_ssize_t i = 0; ok && i < PyList_Size(steps); i++)
+        ok = begin_field(out, 1, &step) && put_feature(out, PyList_GetItem(steps, i)) && end_field(out, step);
+    return ok;
+}
+
+static bool put_map(Vector *out, int field, PyObject *values, bool (*put_value)(Vector *, PyObject *)) {
+    size_t map, entry, body;
+    PyObject *key, *value;
+    bool ok = begin_field(out, field, &map);
+    for (Py_ssize_t at = 0; ok && PyDict_Next(values, &at, &key, &value);)
+        ok = value == Py_None || (begin_field(out, 1, &entry) && put_text(out, 1, key) && begin_field(out, 2, &body) &&
+                                  put_value(out, value) && end_field(out, body) && end_field(out, entry));
+    return ok && end_field(out, map);
+}
+
+PyObject *py_encode(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *features, *lists, *result;
+    if (!PyArg_ParseTuple(args, "O!O", &PyDict_Type, &features, &lists)) return NULL;
+    const uint8_t blank[HEADER_SIZE] = {0};
+    Vector out = {0};
+    if (vector_reserve(&out, 8192) && vector_append(&out, blank, HEADER_SIZE) &&
+        put_map(&out, 1, features, put_feature) && (!PyDict_Check(lists) || put_map(&out, 2, lists, put_steps)) &&
+        vector_append(&out, blank, 4)) {
+        seal_frame(out.data, out.size - FRAMING_SIZE);
+        result = PyBytes_FromStringAndSize((const char *)out.data, (Py_ssize_t)out.size);
+    } else {
+        PyErr_Clear();
+        result = Py_NewRef(Py_None);
+    }
+    free(out.data);
+    return result;
+}
+
+PyObject *py_frame(PyObject *Py_UNUSED(module), PyObject *payload) {
+    Py_buffer view;
+    if (PyObject_GetBuffer(payload, &view, PyBUF_SIMPLE) < 0) return NULL;
+    PyObject *frame = PyBytes_FromStringAndSize(NULL, view.len + FRAMING_SIZE);
+    if (frame) {
+        uint8_t *data = (uint8_t *)PyBytes_AsString(frame);
+        if (view.len) memcpy(data + HEADER_SIZE, view.buf, (size_t)view.len);
+        seal_frame(data, (size_t)view.len);
+    }
+    PyBuffer_Release(&view);
+    return frame;
+}

@@ -1,0 +1,1 @@
+"""From files to checked payloads: paths, framing, compression and indexes. No torch."""

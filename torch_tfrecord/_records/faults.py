@@ -1,0 +1,35 @@
+"""How a fault found deep inside a batch gets its file, record number and offset."""
+
+from typing import NamedTuple
+
+from ..errors import CorruptRecordError, TFRecordError
+
+
+class Location(NamedTuple):
+    """Where a record lies. `record` counts from 0 in its file; `offset` counts uncompressed bytes."""
+
+    path: str
+    record: int
+    offset: int
+
+    def __str__(self) -> str:
+        return f"{self.path}: record {self.record} at byte offset {self.offset}"
+
+
+class RowFault(Exception):
+    """One row of a batch is bad. Whoever knows which record that is raises `located`."""
+
+    def __init__(self, row: int, error: TFRecordError) -> None:
+        super().__init__(row, error)
+        self.row, self.error = int(row), error
+
+    def located(self, where: Location | str) -> TFRecordError:
+        return type(self.error)(f"{where}: {self.error}")
+
+
+class FileChangedError(CorruptRecordError):
+    """A file is no longer the one that was opened. `on_error="skip"` does not hide this."""
+
+    @classmethod
+    def about(cls, name: str) -> "FileChangedError":
+        return cls(f"{name}: the file was cut, replaced or removed after it was opened; open it again")
