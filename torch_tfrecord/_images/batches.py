@@ -8,7 +8,7 @@ from .. import _buffers, _native
 from .._limits import Limits
 from ..errors import FeatureError
 from .crops import Crop
-from .cutting import Resize, bilinear, cut_image, native_can_resize, nearest, pillow_bilinear
+from .cutting import Resize, bilinear, cut_image, native_can_cut, nearest, pillow_bilinear
 from .decoding import EncodedImage
 from .formats import Encoded
 from .geometry import LENGTH, RESIZED, plan_cuts
@@ -30,6 +30,7 @@ def decode_images(
         return np.empty((0, len(mode or "RGB"), *size), np.uint8)
     images = [EncodedImage(data, limits) for data in encoded]
     cuts = plan_cuts(np.array([image.shape for image in images]), size, crop, flip, keys)
+    native = native_can_cut(cuts)
     jpeg_pixels = max(image.shape[0] * image.shape[1] if image.format == "JPEG" else 0 for image in images)
     scratch = _buffers.empty((4 * jpeg_pixels,), np.uint8)
 
@@ -43,7 +44,7 @@ def decode_images(
                 f"found {len(pixels)} of {pixels.dtype}; pass mode='RGB' or 'L' to convert them all"
             )
         resize = _resize_for(pixels, image.format, mode)
-        if resize is bilinear and native_can_resize(pixels):
+        if native[number] and resize is bilinear and pixels.dtype == np.uint8:
             _native.imaging.cut(pixels[None], batch[number, None], cuts[number, None])
         else:
             cut_image(pixels, batch[number], cuts[number], resize)
@@ -61,7 +62,7 @@ def augment_images(
     planar = images.strides[3] == images.itemsize
     resizes = (cuts[:, LENGTH] != cuts[:, RESIZED]).any()
 
-    if _native.imaging is None or images.dtype != np.uint8 or (resizes and not native_can_resize(images)):
+    if _native.imaging is None or images.dtype != np.uint8 or (resizes and not native_can_cut(cuts).all()):
         batch = _new_batch(count, channels, size, images.dtype, planar)
         for image, target, cut in zip(images, batch, cuts):
             cut_image(image, target, cut, bilinear)

@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import _native
 from .encoding import to_pil
-from .geometry import COLUMNS, FLIP, ROWS
+from .geometry import COLUMNS, FLIP, LENGTH, RESIZED, ROWS
 
 
 class Part(NamedTuple):
@@ -22,14 +22,11 @@ Resize = Callable[[np.ndarray, Part, Part], np.ndarray]
 """Gives those rows and columns of a resized `[C, H, W]` image."""
 
 
-def native_can_resize(images: np.ndarray) -> bool:
-    imaging = _native.imaging
-    return (
-        imaging is not None
-        and images.dtype == np.uint8
-        and images.shape[-3] <= imaging.MAX_CHANNELS
-        and max(images.shape[-2:]) <= imaging.MAX_SIDE
-    )
+def native_can_cut(cuts: np.ndarray) -> np.ndarray:
+    """For each cut, whether the C code can make it on uint8. Its fixed point sets a limit on shrinking."""
+    if _native.imaging is None:
+        return np.zeros(len(cuts), bool)
+    return np.all(cuts[:, LENGTH] <= cuts[:, RESIZED] * _native.imaging.MAX_SHRINK, axis=1)
 
 
 def cut_image(image: np.ndarray, target: np.ndarray, cut: np.ndarray, resize: Resize) -> None:

@@ -22,15 +22,16 @@ if TYPE_CHECKING:
 
 _PLUGINS = {"JPEG": "Jpeg", "PNG": "Png", "WebP": "WebP", "GIF": "Gif", "BMP": "Bmp"}
 # (The file's colour space, the mode asked for) -> simplejpeg's name for the output, where it equals Pillow's.
-_JPEG_OUTPUTS = {
+_JPEG_OUTPUTS: dict[tuple[str, str | None], str] = {
     **{(space, mode): mode for space in ("YCbCr", "RGB", "Gray") for mode in ("RGB", "RGBA")},
     ("YCbCr", None): "RGB",
     ("RGB", None): "RGB",
     ("Gray", None): "GRAY",
     ("Gray", "L"): "GRAY",
 }
-# PNG colour type -> channels, for those of which Pillow keeps only the high byte of 16 bits.
-_DEEP_PNG_CHANNELS = {2: 3, 4: 2, 6: 4}
+# Where a PNG's header keeps these, and the colour type that has two channels.
+_PNG_BITS, _PNG_COLOUR_TYPE, _PNG_INTERLACE = 24, 25, 28
+_PNG_GREY_AND_ALPHA = 4
 
 
 class EncodedImage:
@@ -66,7 +67,8 @@ class EncodedImage:
             with suppress(ValueError):
                 return simplejpeg.decode_jpeg(self.data, output, buffer=scratch)
         image = self.to_pil(mode)
-        if mode is None and self.format == "PNG" and self.data[24] == 16 and image.mode in ("RGB", "RGBA"):
+        deep = self.format == "PNG" and self.data[_PNG_BITS] == 16
+        if deep and mode is None and image.mode in ("RGB", "RGBA"):
             with self._damage_reported():
                 return _deep_png(self.data, image)
         return np.atleast_3d(np.asarray(image.convert("L") if image.mode == "1" else image))
@@ -89,9 +91,16 @@ class EncodedImage:
         return height, width
 
     def _open(self) -> "Image.Image":
+        from PIL import Image
+
         # Not Image.open, which tries other formats, and applies Pillow's own limit on pixels.
         name = _PLUGINS[self.format]
-        return getattr(import_module(f"PIL.{name}ImagePlugin"), f"{name}ImageFile")(io.BytesIO(self.data))
+        try:
+            return getattr(import_module(f"PIL.{name}ImagePlugin"), f"{name}ImageFile")(io.BytesIO(self.data))
+        except Image.DecompressionBombError:
+            if self.format != "WebP":
+                raise
+        return _huge_webp(self.data)
 
     def _check(self, shape: tuple[int, int], limits: Limits) -> None:
         height, width = shape
@@ -151,6 +160,16 @@ def _converted(image: "Image.Image", mode: str | None) -> "Image.Image":
     return image.convert(mode)
 
 
+def _huge_webp(data: Encoded) -> "Image.Image":
+    """A WebP within our limit. Pillow's plugin applies its own, with no way to lift it for one file."""
+    from PIL import Image, _webp
+
+    decoder = _webp.WebPAnimDecoder(bytes(data))
+    size, *_, raw_mode = decoder.get_info()
+    pixels, _ = decoder.get_next()
+    return Image.frombytes(raw_mode.removesuffix("X"), size, pixels, "raw", raw_mode)
+
+
 def _deep_png(data: Encoded, high: "Image.Image") -> np.ndarray:
     """All 16 bits of a PNG with several channels, given the high bytes that Pillow decoded."""
     from PIL import Image
@@ -163,9 +182,11 @@ def _deep_png(data: Encoded, high: "Image.Image") -> np.ndarray:
         position += length + 12
 
     def unpacked(raw_mode: str) -> np.ndarray:
-        return np.asarray(Image.frombytes(high.mode, high.size, bytes(stream), "zip", raw_mode, data[28]))
+        return np.asarray(
+            Image.frombytes(high.mode, high.size, bytes(stream), "zip", raw_mode, data[_PNG_INTERLACE])
+        )
 
-    if _DEEP_PNG_CHANNELS[data[25]] == 2:
+    if data[_PNG_COLOUR_TYPE] == _PNG_GREY_AND_ALPHA:
         return unpacked("RGBA").view(">u2").astype(np.uint16)
     # Told that the samples are little-endian, Pillow keeps the other byte of each.
     return np.asarray(high).astype(np.uint16) << 8 | unpacked(f"{high.mode};16L")

@@ -81,10 +81,10 @@ AVX2 INLINE ptrdiff_t permute_avx2(Move move, uint8_t *const from[3], uint8_t *c
         __m256i in[3];
         for (int j = 0; j < 3; j++) {
             if (move == INTERLEAVE) {
-                in[j] = _mm256_loadu_si256((const __m256i *)(sources[j] + done));
+                in[j] = load32(sources[j] + done);
             } else {
                 const uint8_t *at = sources[0] + 3 * done + 16 * j;
-                in[j] = _mm256_inserti128_si256(_mm256_castsi128_si256(load16(at)), load16(at + 48), 1);
+                in[j] = load_halves(at, at + 48);
             }
         }
         for (int i = 0; i < 3; i++) {
@@ -92,7 +92,7 @@ AVX2 INLINE ptrdiff_t permute_avx2(Move move, uint8_t *const from[3], uint8_t *c
             out = _mm256_or_si256(out, _mm256_shuffle_epi8(in[1], masks[i][1]));
             out = _mm256_or_si256(out, _mm256_shuffle_epi8(in[2], masks[i][2]));
             if (move == SPLIT) {
-                _mm256_storeu_si256((__m256i *)(targets[i] + done), out);
+                store32(targets[i] + done, out);
             } else {
                 uint8_t *at = targets[0] + 3 * done + 16 * i;
                 store16(at, _mm256_castsi256_si128(out));

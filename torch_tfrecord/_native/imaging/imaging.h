@@ -64,7 +64,7 @@ void convert_image(const Image *source, const Image *target, const float *multip
 void crop_image(const Image *source, const Image *target, const Cut *cut);
 
 /* resample.c. Both images are interleaved. Returns false when memory runs out. */
-enum { RESAMPLE_MAX_CHANNELS = 4, RESAMPLE_MAX_SIDE = 1 << 16 };
+enum { RESAMPLE_MAX_SHRINK = 32 };
 bool resample_image(const Image *source, const Image *target, const Cut *cut);
 
 #endif

@@ -6,8 +6,8 @@
 #include "imaging.h"
 #include "simd.h"
 
-/* Far above any real size, and low enough that sums of a cut's fields cannot overflow. */
-#define LARGEST_FIELD ((int64_t)1 << 60)
+/* Far above any real size, and low enough for a double to hold a position and its half. */
+#define LARGEST_FIELD ((int64_t)1 << 52)
 
 /* An [N, C, H, W] array. */
 typedef struct {
@@ -41,7 +41,8 @@ static bool get_batch(PyObject *object, int flags, Batch *batch)
         !require(buffer->ndim == 4 && buffer->strides, "images must be [N, C, H, W]"))
         return false;
     const Py_ssize_t *shape = buffer->shape, *steps = buffer->strides;
-    batch->first = (Image){buffer->buf, buffer->itemsize, shape[1], shape[2], shape[3], steps[1], steps[2], steps[3]};
+    batch->first =
+        (Image){buffer->buf, buffer->itemsize, shape[1], shape[2], shape[3], steps[1], steps[2], steps[3]};
     batch->count = shape[0];
     batch->step = steps[0];
     return true;
@@ -58,8 +59,10 @@ static void find_extent(const Py_buffer *buffer, uintptr_t *low, uintptr_t *high
 {
     *low = (uintptr_t)buffer->buf;
     *high = *low + (uintptr_t)buffer->itemsize;
-    for (int axis = 0; axis < buffer->ndim; axis++)
-        *(buffer->strides[axis] < 0 ? low : high) += (uintptr_t)((buffer->shape[axis] - 1) * buffer->strides[axis]);
+    for (int axis = 0; axis < buffer->ndim; axis++) {
+        Py_ssize_t reach = (buffer->shape[axis] - 1) * buffer->strides[axis];
+        *(reach < 0 ? low : high) += (uintptr_t)reach;
+    }
 }
 
 static bool overlap(const Py_buffer *a, const Py_buffer *b)
@@ -95,7 +98,8 @@ static PyObject *convert(PyObject *Py_UNUSED(module), PyObject *arguments)
     Batch source = {0}, target = {0};
     Py_buffer multiply = {0}, add = {0};
     bool valid = get_batches(from, to, &source, &target) &&
-                 require(source.first.height == target.first.height && source.first.width == target.first.width,
+                 require(source.first.height == target.first.height &&
+                             source.first.width == target.first.width,
                          "the source and target must have the same shape") &&
                  require(holds(&target.buffer, "B", 1) || holds(&target.buffer, "f", 4),
                          "the target must be uint8 or aligned float32") &&
@@ -151,9 +155,9 @@ static const char *check_cut(const Image *source, const Image *target, const Cut
                    : "the source and target must both be planar or both interleaved";
     if (!interleaved)
         return "resizing needs interleaved images";
-    if (source->channels > RESAMPLE_MAX_CHANNELS || cut->rows.length > RESAMPLE_MAX_SIDE ||
-        cut->columns.length > RESAMPLE_MAX_SIDE)
-        return "resizing is limited to MAX_CHANNELS and MAX_SIDE";
+    if (cut->rows.length > cut->rows.resized * RESAMPLE_MAX_SHRINK ||
+        cut->columns.length > cut->columns.resized * RESAMPLE_MAX_SHRINK)
+        return "a cut must not shrink by more than MAX_SHRINK";
     return NULL;
 }
 
@@ -206,7 +210,7 @@ static PyObject *allow_avx2(PyObject *Py_UNUSED(module), PyObject *allowed)
 }
 
 static PyMethodDef methods[] = {
-    {"convert", convert, METH_VARARGS, "convert(source, target, multiply, add, reverse): layout, order and type."},
+    {"convert", convert, METH_VARARGS, "convert(source, target, multiply, add, reverse): copy and scale."},
     {"cut", cut, METH_VARARGS, "cut(source, target, cuts): crop, resize, pad and flip each image."},
     {"allow_avx2", allow_avx2, METH_O, "allow_avx2(allowed): lets tests reach the plain C on any processor."},
     {NULL, NULL, 0, NULL},
@@ -225,8 +229,7 @@ PyMODINIT_FUNC PyInit__imaging(void)
     use_avx2 = processor_has_avx2();
     prepare_conversion();
     PyObject *module = PyModule_Create(&definition);
-    if (module && (PyModule_AddIntConstant(module, "MAX_CHANNELS", RESAMPLE_MAX_CHANNELS) < 0 ||
-                   PyModule_AddIntConstant(module, "MAX_SIDE", RESAMPLE_MAX_SIDE) < 0))
+    if (module && PyModule_AddIntConstant(module, "MAX_SHRINK", RESAMPLE_MAX_SHRINK) < 0)
         Py_CLEAR(module);
     return module;
 }

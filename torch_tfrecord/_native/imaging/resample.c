@@ -1,65 +1,73 @@
 /* Antialiased bilinear resizing: a triangle filter, widened by the factor of shrinking.
 
-   Each output row is blended down from whole source rows first, which suits vectors, and then across. The
-   row in between holds floats and stays in the cache, so a value is rounded once. */
+   Blending rows suits vectors and blending columns does not. So a strip of output rows is blended down from
+   the source, turned on its side, blended again, and turned back, all within the cache.
+
+   Values have 8 bits of fraction and weights 16. Each tap then errs by at most 1/256 of a level, which
+   RESAMPLE_MAX_SHRINK keeps under half a level in all. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "imaging.h"
 #include "simd.h"
 
-/* A pixel is blended across as one vector of four floats, whose spare lanes the next pixel overwrites. */
-enum { LANES = RESAMPLE_MAX_CHANNELS, GROUP = 4 };
+enum {
+    STRIP = 16,  /* output rows */
+    CHUNK = 256, /* samples of each row that are turned at a time */
+    ONE = 0xFFFF,
+    MAX_TAPS = 2 * RESAMPLE_MAX_SHRINK,
+};
 
 /* Output i is the sum, over `taps` source pixels from firsts[i] on, of the pixel times its weight. */
 typedef struct {
     ptrdiff_t count, taps;
     ptrdiff_t *firsts;
-    float *weights;
+    uint16_t *weights;
 } Filter;
 
-/* Where the weights of an output start, and how far apart its taps are. Filters for blending across keep
-   each weight once for each lane, with the outputs of a group side by side. */
-static ptrdiff_t weights_at(const Filter *filter, ptrdiff_t output, bool across)
-{
-    return across ? (output / GROUP * filter->taps * GROUP + output % GROUP) * LANES : output * filter->taps;
-}
+/* The weighted source rows of one output row. */
+typedef struct {
+    const uint8_t *data;
+    const uint16_t *weights;
+    ptrdiff_t step, count;
+} Stack;
 
-static double triangle(double distance)
-{
-    double height = 1 - (distance < 0 ? -distance : distance);
-    return height > 0 ? height : 0;
-}
+/* One sample of every row of a strip. */
+typedef struct {
+    uint16_t rows[STRIP];
+} Column;
 
-static bool make_filter(Filter *filter, Span span, Visible part, bool flip, bool across)
+static bool make_filter(Filter *filter, Span span, Visible part, bool flip)
 {
-    double scale = (double)span.length / (double)span.resized;
-    double radius = scale > 1 ? scale : 1, per_pixel = 1 / radius;
+    double scale = (double)span.length / (double)span.resized, radius = scale > 1 ? scale : 1;
     ptrdiff_t length = (ptrdiff_t)span.length, taps = (ptrdiff_t)(2 * radius);
     taps += (double)taps < 2 * radius;
     taps = taps < length ? taps : length;
-    ptrdiff_t copies = across ? LANES : 1, tap_step = across ? GROUP * LANES : 1;
-    size_t slots = (size_t)(part.count + GROUP - 1) / GROUP * GROUP;
-
-    *filter = (Filter){part.count, taps, calloc(slots, sizeof(ptrdiff_t)),
-                       calloc(slots, (size_t)(taps * copies) * sizeof(float))};
+    taps = taps < MAX_TAPS ? taps : MAX_TAPS;
+    *filter = (Filter){part.count, taps, calloc((size_t)part.count, sizeof(ptrdiff_t)),
+                       calloc((size_t)part.count, (size_t)taps * sizeof(uint16_t))};
     if (!filter->firsts || !filter->weights)
         return false;
+
     for (ptrdiff_t i = 0; i < part.count; i++) {
         double centre = ((double)(part.from + i) + 0.5) * scale - 0.5;
         ptrdiff_t first = centre < radius ? 0 : (ptrdiff_t)(centre - radius) + 1;
         first = first < length - taps ? first : length - taps;
-        double total = 0;
-        for (ptrdiff_t tap = 0; tap < taps; tap++)
-            total += triangle(((double)(first + tap) - centre) * per_pixel);
-
-        ptrdiff_t output = flip ? part.count - 1 - i : i;
-        float *weights = filter->weights + weights_at(filter, output, across);
-        filter->firsts[output] = first;
+        double sums[MAX_TAPS], total = 0;
         for (ptrdiff_t tap = 0; tap < taps; tap++) {
-            float weight = (float)(triangle(((double)(first + tap) - centre) * per_pixel) / total);
-            for (ptrdiff_t copy = 0; copy < copies; copy++)
-                weights[tap * tap_step + copy] = weight;
+            double distance = (double)(first + tap) - centre;
+            double height = radius - (distance > -distance ? distance : -distance);
+            sums[tap] = total += height > 0 ? height : 0;
+        }
+        ptrdiff_t output = flip ? part.count - 1 - i : i;
+        filter->firsts[output] = first;
+        /* Rounding the running sum makes the weights add up to ONE exactly. */
+        double unit = ONE / total;
+        int32_t before = 0;
+        for (ptrdiff_t tap = 0; tap < taps; tap++) {
+            int32_t after = (int32_t)(sums[tap] * unit + 0.5);
+            filter->weights[output * taps + tap] = (uint16_t)(after - before);
+            before = after;
         }
     }
     return true;
@@ -71,152 +79,268 @@ static void free_filter(Filter *filter)
     free(filter->weights);
 }
 
-/* The weighted source rows of one output row. */
-typedef struct {
-    const uint8_t *data;
-    const float *weights;
-    ptrdiff_t step, count;
-} Stack;
+/* ---- Plain C ---- */
 
-/* ---- AVX2. Each returns how much it did, and leaves the rest to the plain version. ---- */
-
-#if HAVE_AVX2
-AVX2 static ptrdiff_t blend_down_avx2(Stack rows, float *to, ptrdiff_t count)
+INLINE uint16_t weighed(uint16_t value, uint16_t weight)
 {
-    if (count < 32)
-        return 0;
-    for (ptrdiff_t next = 0; next < count; next += 32) {
-        ptrdiff_t at = next < count - 32 ? next : count - 32;
-        __m256 sums[4], weight = _mm256_broadcast_ss(rows.weights);
-        for (int i = 0; i < 4; i++)
-            sums[i] = _mm256_mul_ps(load8_as_floats(rows.data + at + 8 * i), weight);
-        for (ptrdiff_t row = 1; row < rows.count; row++) {
-            const uint8_t *from = rows.data + row * rows.step + at;
-            weight = _mm256_broadcast_ss(rows.weights + row);
-            for (int i = 0; i < 4; i++)
-                sums[i] = _mm256_add_ps(sums[i], _mm256_mul_ps(load8_as_floats(from + 8 * i), weight));
-        }
-        for (int i = 0; i < 4; i++)
-            _mm256_storeu_ps(to + at + 8 * i, sums[i]);
-    }
-    return count;
+    return (uint16_t)((uint32_t)value * weight >> 16);
 }
 
-AVX2 INLINE __m256 load_two_pixels(const float *low, const float *high)
+static void blend_down(Stack rows, uint16_t *restrict to, ptrdiff_t count)
 {
-    return _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(low)), _mm_loadu_ps(high), 1);
-}
-
-AVX2 static ptrdiff_t blend_across_avx2(const float *from, float *to, Filter filter, ptrdiff_t channels)
-{
-    const float *weights = filter.weights;
-    for (ptrdiff_t i = 0; i < filter.count; i += GROUP, to += GROUP * channels) {
-        const float *a = from + filter.firsts[i], *b = from + filter.firsts[i + 1];
-        const float *c = from + filter.firsts[i + 2], *d = from + filter.firsts[i + 3];
-        __m256 ab = _mm256_setzero_ps(), cd = ab;
-        for (ptrdiff_t at = 0; at < filter.taps * channels; at += channels, weights += GROUP * LANES) {
-            ab = _mm256_add_ps(ab, _mm256_mul_ps(load_two_pixels(a + at, b + at), _mm256_loadu_ps(weights)));
-            cd = _mm256_add_ps(cd, _mm256_mul_ps(load_two_pixels(c + at, d + at), _mm256_loadu_ps(weights + 8)));
-        }
-        _mm_storeu_ps(to, _mm256_castps256_ps128(ab));
-        _mm_storeu_ps(to + channels, _mm256_extractf128_ps(ab, 1));
-        _mm_storeu_ps(to + 2 * channels, _mm256_castps256_ps128(cd));
-        _mm_storeu_ps(to + 3 * channels, _mm256_extractf128_ps(cd, 1));
-    }
-    return filter.count;
-}
-
-AVX2 static ptrdiff_t narrow_avx2(const float *from, uint8_t *to, ptrdiff_t count)
-{
-    const __m256i unmix = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
-    ptrdiff_t done = 0;
-    for (; done + 32 <= count; done += 32) {
-        __m256i whole[4];
-        for (int i = 0; i < 4; i++)
-            whole[i] = _mm256_cvttps_epi32(_mm256_add_ps(_mm256_loadu_ps(from + done + 8 * i), _mm256_set1_ps(0.5f)));
-        __m256i bytes =
-            _mm256_packus_epi16(_mm256_packs_epi32(whole[0], whole[1]), _mm256_packs_epi32(whole[2], whole[3]));
-        _mm256_storeu_si256((__m256i *)(to + done), _mm256_permutevar8x32_epi32(bytes, unmix));
-    }
-    return done;
-}
-#define IF_AVX2(call) (use_avx2 ? (call) : 0)
-#else
-#define IF_AVX2(call) 0
-#endif
-
-/* ---- The three steps of a row ---- */
-
-static void blend_down(Stack rows, float *restrict to, ptrdiff_t count)
-{
-    if (IF_AVX2(blend_down_avx2(rows, to, count)))
-        return;
-    memset(to, 0, (size_t)count * sizeof(float));
+    memset(to, 0, (size_t)count * sizeof *to);
     for (ptrdiff_t row = 0; row < rows.count; row++) {
         const uint8_t *restrict from = rows.data + row * rows.step;
-        float weight = rows.weights[row];
+        uint16_t weight = rows.weights[row];
         for (ptrdiff_t i = 0; i < count; i++)
-            to[i] += from[i] * weight;
+            to[i] += weighed((uint16_t)(from[i] << 8), weight);
     }
 }
 
-static void blend_across(const float *restrict from, float *restrict to, Filter filter, ptrdiff_t channels)
+static void blend_across(const Column *restrict from, Column *restrict to, Filter filter, ptrdiff_t channels,
+                         uint16_t bias)
 {
-    for (ptrdiff_t i = IF_AVX2(blend_across_avx2(from, to, filter, channels)); i < filter.count; i++) {
-        const float *weights = filter.weights + weights_at(&filter, i, true), *pixel = from + filter.firsts[i];
-        float sums[LANES] = {0};
-        for (ptrdiff_t tap = 0; tap < filter.taps; tap++, pixel += channels, weights += GROUP * LANES)
-            for (int lane = 0; lane < LANES; lane++)
-                sums[lane] += pixel[lane] * weights[lane];
-        memcpy(to + i * channels, sums, sizeof sums);
+    for (ptrdiff_t i = 0; i < filter.count; i++)
+        for (ptrdiff_t channel = 0; channel < channels; channel++) {
+            const Column *column = from + filter.firsts[i] * channels + channel;
+            uint16_t *restrict sums = to[i * channels + channel].rows;
+            for (int row = 0; row < STRIP; row++)
+                sums[row] = bias;
+            for (ptrdiff_t tap = 0; tap < filter.taps; tap++, column += channels) {
+                uint16_t weight = filter.weights[i * filter.taps + tap];
+                KEEP_LOOP
+                for (int row = 0; row < STRIP; row++)
+                    sums[row] += weighed(column->rows[row], weight);
+            }
+        }
+}
+
+INLINE void riffle(const uint16_t *restrict from, uint16_t *restrict to)
+{
+    KEEP_LOOP
+    for (int i = 0; i < STRIP * STRIP / 2; i++) {
+        to[2 * i] = from[i];
+        to[2 * i + 1] = from[STRIP * STRIP / 2 + i];
     }
 }
 
-static void narrow(const float *restrict from, uint8_t *restrict to, ptrdiff_t count)
+/* Transposes a square of STRIP values a side. Four riffles do that, and compilers vectorise a riffle. */
+static void turn(const uint16_t *from, ptrdiff_t from_step, uint16_t *to, ptrdiff_t to_step)
 {
-    for (ptrdiff_t i = IF_AVX2(narrow_avx2(from, to, count)); i < count; i++) {
-        int32_t whole = (int32_t)(from[i] + 0.5f);
-        to[i] = (uint8_t)(whole < 255 ? whole : 255);
+    uint16_t square[STRIP * STRIP], other[STRIP * STRIP];
+    for (int row = 0; row < STRIP; row++)
+        memcpy(square + row * STRIP, from + row * from_step, sizeof(Column));
+    for (int pair = 0; pair < 2; pair++) {
+        riffle(square, other);
+        riffle(other, square);
+    }
+    for (int row = 0; row < STRIP; row++)
+        memcpy(to + row * to_step, square + row * STRIP, sizeof(Column));
+}
+
+static void narrow(const uint16_t *restrict from, uint8_t *restrict to, ptrdiff_t count)
+{
+    for (ptrdiff_t i = 0; i < count; i++)
+        to[i] = (uint8_t)(from[i] >> 8);
+}
+
+/* ---- The same steps in AVX2 ---- */
+
+#if HAVE_AVX2
+AVX2 INLINE __m256i add_weighed(__m256i sums, __m256i values, __m256i weight)
+{
+    return _mm256_add_epi16(sums, _mm256_mulhi_epu16(values, weight));
+}
+
+AVX2 static void blend_down_avx2(Stack rows, uint16_t *to, ptrdiff_t count)
+{
+    if (count < 64) {
+        blend_down(rows, to, count);
+        return;
+    }
+    const __m256i zero = _mm256_setzero_si256();
+    for (ptrdiff_t next = 0; next < count; next += 64) {
+        ptrdiff_t at = next < count - 64 ? next : count - 64;
+        __m256i low[2] = {zero, zero}, high[2] = {zero, zero};
+        for (ptrdiff_t row = 0; row < rows.count; row++) {
+            __m256i weight = _mm256_set1_epi16((short)rows.weights[row]);
+            for (int i = 0; i < 2; i++) {
+                __m256i bytes = load32(rows.data + row * rows.step + at + 32 * i);
+                low[i] = add_weighed(low[i], _mm256_unpacklo_epi8(zero, bytes), weight);
+                high[i] = add_weighed(high[i], _mm256_unpackhi_epi8(zero, bytes), weight);
+            }
+        }
+        for (int i = 0; i < 2; i++) {
+            store32(to + at + 32 * i, _mm256_permute2x128_si256(low[i], high[i], 0x20));
+            store32(to + at + 32 * i + 16, _mm256_permute2x128_si256(low[i], high[i], 0x31));
+        }
     }
 }
+
+/* Blends the first `together` of each pixel's `channels`. */
+AVX2 INLINE void blend_channels_avx2(const Column *from, Column *to, Filter filter, ptrdiff_t channels,
+                                     int together, uint16_t bias)
+{
+    const uint16_t *weights = filter.weights;
+    for (ptrdiff_t i = 0; i < filter.count; i++, to += channels) {
+        const Column *column = from + filter.firsts[i] * channels;
+        __m256i sums[3];
+        for (int j = 0; j < together; j++)
+            sums[j] = _mm256_set1_epi16((short)bias);
+        for (ptrdiff_t tap = 0; tap < filter.taps; tap++, column += channels) {
+            __m256i weight = _mm256_set1_epi16((short)*weights++);
+            for (int j = 0; j < together; j++)
+                sums[j] = add_weighed(sums[j], load32(column + j), weight);
+        }
+        for (int j = 0; j < together; j++)
+            store32(to + j, sums[j]);
+    }
+}
+
+AVX2 static void blend_across_avx2(const Column *from, Column *to, Filter filter, ptrdiff_t channels,
+                                   uint16_t bias)
+{
+    if (channels == 3)
+        blend_channels_avx2(from, to, filter, 3, 3, bias);
+    else
+        for (ptrdiff_t channel = 0; channel < channels; channel++)
+            blend_channels_avx2(from + channel, to + channel, filter, channels, 1, bias);
+}
+
+AVX2 INLINE void riffle_avx2(const __m256i *from, __m256i *to)
+{
+    for (int i = 0; i < 4; i++) {
+        to[2 * i] = _mm256_unpacklo_epi16(from[i], from[4 + i]);
+        to[2 * i + 1] = _mm256_unpackhi_epi16(from[i], from[4 + i]);
+    }
+}
+
+/* The halves of the registers hold two squares of eight, one from above the other. */
+AVX2 static void turn_avx2(const uint16_t *from, ptrdiff_t from_step, uint16_t *to, ptrdiff_t to_step)
+{
+    for (int half = 0; half < STRIP; half += 8) {
+        __m256i square[8], other[8];
+        for (int row = 0; row < 8; row++)
+            square[row] = load_halves(from + row * from_step + half, from + (row + 8) * from_step + half);
+        riffle_avx2(square, other);
+        riffle_avx2(other, square);
+        riffle_avx2(square, other);
+        for (int row = 0; row < 8; row++)
+            store32(to + (half + row) * to_step, other[row]);
+    }
+}
+
+AVX2 static void narrow_avx2(const uint16_t *from, uint8_t *to, ptrdiff_t count)
+{
+    ptrdiff_t done = 0;
+    for (; done + 32 <= count; done += 32) {
+        __m256i bytes = _mm256_packus_epi16(_mm256_srli_epi16(load32(from + done), 8),
+                                            _mm256_srli_epi16(load32(from + done + 16), 8));
+        store32(to + done, _mm256_permute4x64_epi64(bytes, 0xD8));
+    }
+    narrow(from + done, to + done, count - done);
+}
+#endif
 
 /* ---- Whole images ---- */
 
-/* Makes `firsts` count floats from the first column that is needed, which it returns. */
-static ptrdiff_t rebase(Filter *across, ptrdiff_t channels, ptrdiff_t *columns)
+typedef struct {
+    Image source, target; /* Only the columns that are read, and the window that is written. */
+    Filter down, across;
+    uint16_t *rows; /* STRIP by CHUNK */
+    Column *blended_down, *blended_across;
+} Job;
+
+typedef struct {
+    void (*blend_down)(Stack, uint16_t *, ptrdiff_t);
+    void (*blend_across)(const Column *, Column *, Filter, ptrdiff_t, uint16_t);
+    void (*turn)(const uint16_t *, ptrdiff_t, uint16_t *, ptrdiff_t);
+    void (*narrow)(const uint16_t *, uint8_t *, ptrdiff_t);
+} Steps;
+
+static Stack stack_for(const Job *job, ptrdiff_t row)
 {
-    ptrdiff_t one_end = across->firsts[0], other_end = across->firsts[across->count - 1];
-    ptrdiff_t left = one_end < other_end ? one_end : other_end;
-    *columns = one_end + other_end - 2 * left + across->taps;
-    for (ptrdiff_t i = 0; i < across->count; i++)
-        across->firsts[i] = (across->firsts[i] - left) * channels;
-    return left;
+    /* Every output has room for the most taps that any needs; a last row of no weight is left out. */
+    const uint16_t *weights = job->down.weights + row * job->down.taps;
+    ptrdiff_t count = job->down.taps - (weights[job->down.taps - 1] == 0);
+    return (Stack){job->source.data + job->down.firsts[row] * job->source.row_step, weights,
+                   job->source.row_step, count};
 }
 
-static bool blend_rows(const Image *source, const Image *target, const Filter *down, Filter *across)
+/* The last square of a row and the last strip may be partly stale; those lanes are never written out. */
+INLINE void resample_strip(const Job *job, ptrdiff_t top, Steps steps)
 {
-    ptrdiff_t channels = source->channels, columns;
-    const uint8_t *corner = source->data + rebase(across, channels, &columns) * channels;
-    ptrdiff_t wide_size = columns * channels + LANES, narrow_size = (across->count + GROUP) * channels + LANES;
-    enum { LINE = 64 };
-    uint8_t *memory = calloc((size_t)(wide_size + narrow_size + LINE), sizeof(float));
+    ptrdiff_t height = job->down.count - top < STRIP ? job->down.count - top : STRIP;
+    ptrdiff_t channels = job->source.channels, samples = job->source.width * channels;
+    Stack stacks[STRIP];
+    for (ptrdiff_t row = 0; row < height; row++)
+        stacks[row] = stack_for(job, top + row);
+    for (ptrdiff_t left = 0; left < samples; left += CHUNK) {
+        ptrdiff_t count = samples - left < CHUNK ? samples - left : CHUNK;
+        for (ptrdiff_t row = 0; row < height; row++) {
+            Stack stack = stacks[row];
+            stack.data += left;
+            steps.blend_down(stack, job->rows + row * CHUNK, count);
+        }
+        for (ptrdiff_t at = 0; at < count; at += STRIP)
+            steps.turn(job->rows + at, CHUNK, (uint16_t *)(job->blended_down + left + at), STRIP);
+    }
+
+    /* Half a level, to round to nearest, and what the taps lose on average by rounding down. */
+    uint16_t bias = (uint16_t)(128 + (job->down.taps + job->across.taps) / 2);
+    steps.blend_across(job->blended_down, job->blended_across, job->across, channels, bias);
+
+    samples = job->across.count * channels;
+    for (ptrdiff_t left = 0; left < samples; left += CHUNK) {
+        ptrdiff_t count = samples - left < CHUNK ? samples - left : CHUNK;
+        for (ptrdiff_t at = 0; at < count; at += STRIP)
+            steps.turn((const uint16_t *)(job->blended_across + left + at), STRIP, job->rows + at, CHUNK);
+        uint8_t *corner = job->target.data + top * job->target.row_step + left;
+        for (ptrdiff_t row = 0; row < height; row++)
+            steps.narrow(job->rows + row * CHUNK, corner + row * job->target.row_step, count);
+    }
+}
+
+#if HAVE_AVX2
+AVX2 static void resample_strip_avx2(const Job *job, ptrdiff_t top)
+{
+    resample_strip(job, top, (Steps){blend_down_avx2, blend_across_avx2, turn_avx2, narrow_avx2});
+}
+#endif
+
+/* Narrows the source to the columns that the filter reads. */
+static void trim_columns(Job *job)
+{
+    Filter *across = &job->across;
+    ptrdiff_t one_end = across->firsts[0], other_end = across->firsts[across->count - 1];
+    ptrdiff_t left = one_end < other_end ? one_end : other_end;
+    for (ptrdiff_t i = 0; i < across->count; i++)
+        across->firsts[i] -= left;
+    job->source.data += left * job->source.channels;
+    job->source.width = one_end + other_end - 2 * left + across->taps;
+}
+
+static bool resample_strips(Job *job)
+{
+    trim_columns(job);
+    ptrdiff_t read = job->source.width * job->source.channels + STRIP;
+    ptrdiff_t written = job->across.count * job->source.channels + STRIP;
+    uint8_t *memory = calloc((size_t)(1 + CHUNK + read + written), sizeof(Column));
     if (!memory)
         return false;
-    float *wide_row = (float *)(memory + (LINE - (uintptr_t)memory % LINE)), *narrow_row = wide_row + wide_size;
+    Column *aligned = (Column *)(memory + (sizeof(Column) - (uintptr_t)memory % sizeof(Column)));
+    job->rows = (uint16_t *)aligned;
+    job->blended_down = aligned + CHUNK;
+    job->blended_across = job->blended_down + read;
 
-    for (ptrdiff_t row = 0; row < down->count; row++) {
-        /* Every output has room for the most taps that any needs; rows of no weight are skipped. */
-        const float *weights = down->weights + weights_at(down, row, false);
-        ptrdiff_t first = 0, end = down->taps;
-        while (end > 1 && weights[end - 1] == 0)
-            end--;
-        while (first < end - 1 && weights[first] == 0)
-            first++;
-        Stack rows = {corner + (down->firsts[row] + first) * source->row_step, weights + first,
-                      source->row_step, end - first};
-        blend_down(rows, wide_row, columns * channels);
-        blend_across(wide_row, narrow_row, *across, channels);
-        narrow(narrow_row, target->data + row * target->row_step, across->count * channels);
+    for (ptrdiff_t top = 0; top < job->down.count; top += STRIP) {
+#if HAVE_AVX2
+        if (use_avx2) {
+            resample_strip_avx2(job, top);
+            continue;
+        }
+#endif
+        resample_strip(job, top, (Steps){blend_down, blend_across, turn, narrow});
     }
     free(memory);
     return true;
@@ -231,14 +355,12 @@ bool resample_image(const Image *source, const Image *target, const Cut *cut)
     if (!rows.count || !columns.count)
         return true;
 
-    Image box = *source, window = *target;
-    box.data += cut->rows.start * source->row_step + cut->columns.start * source->channels;
-    window.data += rows.first * target->row_step + columns.first * target->channels;
-    Filter down = {0}, across = {0};
-    bool done = make_filter(&down, cut->rows, rows, false, false) &&
-                make_filter(&across, cut->columns, columns, cut->flip, true) &&
-                blend_rows(&box, &window, &down, &across);
-    free_filter(&down);
-    free_filter(&across);
+    Job job = {.source = *source, .target = *target};
+    job.source.data += cut->rows.start * source->row_step + cut->columns.start * source->channels;
+    job.target.data += rows.first * target->row_step + columns.first * target->channels;
+    bool done = make_filter(&job.down, cut->rows, rows, false) &&
+                make_filter(&job.across, cut->columns, columns, cut->flip) && resample_strips(&job);
+    free_filter(&job.down);
+    free_filter(&job.across);
     return done;
 }

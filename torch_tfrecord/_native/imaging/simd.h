@@ -19,6 +19,13 @@
 #define INLINE static __forceinline
 #endif
 
+/* GCC unrolls a short loop before it tries to vectorise it, and then does worse. */
+#if defined(__GNUC__) && !defined(__clang__)
+#define KEEP_LOOP _Pragma("GCC unroll 1")
+#else
+#define KEEP_LOOP
+#endif
+
 /* Both paths give the same bits. */
 extern bool use_avx2;
 
@@ -28,6 +35,15 @@ bool processor_has_avx2(void);
 AVX2 INLINE __m128i load16(const void *from) { return _mm_loadu_si128((const __m128i *)from); }
 
 AVX2 INLINE void store16(void *to, __m128i bytes) { _mm_storeu_si128((__m128i *)to, bytes); }
+
+AVX2 INLINE __m256i load32(const void *from) { return _mm256_loadu_si256((const __m256i *)from); }
+
+AVX2 INLINE void store32(void *to, __m256i bytes) { _mm256_storeu_si256((__m256i *)to, bytes); }
+
+AVX2 INLINE __m256i load_halves(const void *low, const void *high)
+{
+    return _mm256_inserti128_si256(_mm256_castsi128_si256(load16(low)), load16(high), 1);
+}
 
 AVX2 INLINE __m256 load8_as_floats(const void *from)
 {
