@@ -1,0 +1,1 @@
+"""Benchmarks against tf.data, DALI and PyPI tfrecord. Run `python -m benchmarks --help`."""
