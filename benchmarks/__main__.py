@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from . import report
-from .plan import CONTENDERS, SECTIONS, measurements
+from .plan import CONTENDERS, HEADLINE, SECTIONS, measurements
 from .workloads import WORKLOADS, locate
 
 Json = dict[str, Any]
@@ -36,7 +36,7 @@ def parse_arguments() -> argparse.Namespace:
             help=f"any of {', '.join(known)}; default: all",
         )
     add("--scale", type=float, default=1.0, help="multiplies the records and the time; 0.05 is a smoke run")
-    add("--seconds", type=float, default=2.0, help="least time spent on a contender's timed epochs")
+    add("--seconds", type=float, default=2.0, help="least time for which Loader, tf.data and DALI are timed")
     add(
         "--cores",
         type=int,
@@ -59,7 +59,6 @@ def launch(options: argparse.Namespace, job: Json, environment: dict[str, str]) 
             **job,
             "data": str(options.data.resolve()),
             "scale": options.scale,
-            "seconds": options.seconds * min(options.scale, 1),
             "launched": time.time(),
         }
         process = subprocess.run(
@@ -103,6 +102,7 @@ def measure(options: argparse.Namespace, mode: str, workload: str, name: str) ->
     if workload in contender.cannot:
         return {"cannot": contender.cannot[workload]}
     job = {"mode": mode, "workload": workload, "library": contender.library, "settings": contender.settings}
+    job["seconds"] = options.seconds * min(options.scale, 1) * (1 if name in HEADLINE else 0.5)
 
     def once(cache: str) -> Json:
         engine = {"TORCH_TFRECORD_ENGINE": "portable"} if name == "portable" else {}

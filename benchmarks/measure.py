@@ -57,7 +57,7 @@ def warm(library: ModuleType, workload: Workload, settings: Json, job: Json) -> 
     epoch = library.reader(workload, **settings)
     if library.PACKAGE is None:
         rate(epoch)
-        return repeat(lambda: rate(epoch), job["seconds"] / 4)
+        return repeat(lambda: rate(epoch), job["seconds"] / 2)
     # The checked epoch is also the warm-up.
     expected = int(workload.digest_file.read_text())
     start = time.perf_counter()
@@ -114,7 +114,7 @@ def write(library: ModuleType, workload: Workload, settings: Json, job: Json) ->
             return len(rows) / (time.perf_counter() - start)
 
         trial()
-        result = repeat(trial, job["seconds"] / 2)
+        result = repeat(trial, job["seconds"])
         check.verify(target, library.reader(target)(), sum(check.record_digest(target, row) for row in rows))
     return result
 
@@ -140,12 +140,12 @@ def run(job: Json) -> Json:
     settings = {**tuned, **job["settings"]}
     measure = {"warm": warm, "cold": cold, "first_batch": first_batch, "write": write}[job["mode"]]
     result = measure(library, workload, settings, job)
-    packages = [name for name in (library.PACKAGE, "numpy", "torch" in sys.modules and "torch") if name]
-    return {
-        **result,
-        "settings": settings,
-        "versions": {name: importlib.metadata.version(name) for name in packages},
+    packages = filter(None, [library.PACKAGE, "numpy", "torch" if "torch" in sys.modules else None])
+    # A checkout that is only on the path has no version.
+    versions = {
+        name: found.version for name in packages for found in importlib.metadata.distributions(name=name)
     }
+    return {**result, "settings": settings, "versions": versions}
 
 
 if __name__ == "__main__":

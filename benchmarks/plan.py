@@ -33,6 +33,8 @@ CONTENDERS = {
     "tfrecord2": Contender("tfrecord, 2 workers", "pypi_tfrecord", {"workers": 2}, _NO_CIFAR),
     "bare": Contender("Bare read", "bare"),
 }
+# These decide the headline figures. The others are timed half as long, to keep a whole run short.
+HEADLINE = ("loader", "tf.data", "dali")
 
 
 @dataclass(frozen=True)
