@@ -1,1 +1,75 @@
-"""Read TFRecord and CIFAR binary files from PyTorch."""
+"""Read TFRecord and CIFAR binary files from PyTorch: every record checked, every record once."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import Any as _Any
+
+from .errors import CorruptRecordError, FeatureError, FormatError, LimitError, TFRecordError
+
+if _TYPE_CHECKING:
+    from . import proto
+    from ._batching.collate import Collate, collate_nchw, collate_nhwc
+    from ._batching.ragged import Ragged
+    from ._datasets.arrays import from_tensor_slices
+    from ._datasets.cifar import CifarBinaryDataset
+    from ._datasets.fixed_length import FixedLengthRecordDataset
+    from ._datasets.mixing import mix
+    from ._datasets.tfds import load_tfds
+    from ._datasets.tfrecord import TFRecordDataset, TFRecordMapDataset
+    from ._images import CenterCrop, RandomCrop, RandomResizedCrop
+    from ._limits import Limits
+    from ._loader.loader import Loader
+    from ._native import engine
+    from ._records.shard_cache import ShardCache
+    from ._records.stream import read_records
+    from ._schema.image_spec import ImageFeature
+    from ._schema.infer import infer_features
+    from ._schema.list_specs import FeatureList, FixedLenFeature, VarLenFeature
+    from ._schema.raw_specs import RawFeature, RawImageFeature, TensorFeature
+    from ._writer import TFRecordWriter
+
+__version__ = "0.1.0"
+__all__ = [
+    "CenterCrop", "CifarBinaryDataset", "Collate", "CorruptRecordError", "FeatureError", "FeatureList",
+    "FixedLenFeature", "FixedLengthRecordDataset", "FormatError", "ImageFeature", "LimitError", "Limits",
+    "Loader", "Ragged", "RandomCrop", "RandomResizedCrop", "RawFeature", "RawImageFeature", "ShardCache",
+    "TFRecordDataset", "TFRecordError", "TFRecordMapDataset", "TFRecordWriter", "TensorFeature",
+    "VarLenFeature", "collate_nchw", "collate_nhwc", "engine", "from_tensor_slices", "infer_features",
+    "load_tfds", "mix", "proto", "read_records",
+]  # fmt: skip
+
+# Names are imported on first use, so that reading, writing and the command line never load torch.
+_HOMES = {
+    "_batching.collate": ("Collate", "collate_nchw", "collate_nhwc"),
+    "_batching.ragged": ("Ragged",),
+    "_datasets.arrays": ("from_tensor_slices",),
+    "_datasets.cifar": ("CifarBinaryDataset",),
+    "_datasets.fixed_length": ("FixedLengthRecordDataset",),
+    "_datasets.mixing": ("mix",),
+    "_datasets.tfds": ("load_tfds",),
+    "_datasets.tfrecord": ("TFRecordDataset", "TFRecordMapDataset"),
+    "_images": ("CenterCrop", "RandomCrop", "RandomResizedCrop"),
+    "_limits": ("Limits",),
+    "_loader.loader": ("Loader",),
+    "_native": ("engine",),
+    "_records.shard_cache": ("ShardCache",),
+    "_records.stream": ("read_records",),
+    "_schema.image_spec": ("ImageFeature",),
+    "_schema.infer": ("infer_features",),
+    "_schema.list_specs": ("FeatureList", "FixedLenFeature", "VarLenFeature"),
+    "_schema.raw_specs": ("RawFeature", "RawImageFeature", "TensorFeature"),
+    "_writer": ("TFRecordWriter",),
+}
+
+
+def __getattr__(name: str) -> _Any:
+    if name in ("proto", "tools", "compat"):
+        return _import_module(f".{name}", __name__)
+    for home, names in _HOMES.items():
+        if name in names:
+            return globals().setdefault(name, getattr(_import_module(f".{home}", __name__), name))
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

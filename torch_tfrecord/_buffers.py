@@ -11,7 +11,7 @@ from collections import deque
 import numpy as np
 from numpy.typing import DTypeLike
 
-_SMALLEST = 128 << 10
+SMALLEST_POOLED = 128 << 10
 _LARGEST = 256 << 20
 _IDLE_BYTES = 512 << 20
 _IDLE_BLOCKS = 64
@@ -25,7 +25,7 @@ def empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """Like `np.empty`."""
     dtype = np.dtype(dtype)
     size = math.prod(shape) * dtype.itemsize
-    if not _SMALLEST <= size <= _LARGEST:
+    if not SMALLEST_POOLED <= size <= _LARGEST:
         return np.empty(shape, dtype)
     block = _take(size)
     # NumPy ends a view's chain of bases at the memoryview, so every view keeps `lease` alive.

@@ -85,7 +85,11 @@ class Blocks:
         self, file: File, index: FileIndex, whole: tuple[int, int], wanted: tuple[int, int], remember: bool
     ) -> Bytes:
         def read(start: int, end: int) -> Bytes:
-            return _inflate_range(file, index, start, end) if index.compression else file.read(start, end - start)
+            return (
+                _inflate_range(file, index, start, end)
+                if index.compression
+                else file.read(start, end - start)
+            )
 
         start, end = wanted[0] - whole[0], wanted[1] - whole[0]
         key = (file.name, file.version, "records", *whole)
@@ -102,7 +106,13 @@ def _inflate_range(file: File, index: FileIndex, start: int, end: int) -> Bytes:
     if start == end:
         return b""
     # Without a sound window, as when the cache was cleared, the start of the file still serves.
-    point, window, at, bits, position = int(index.points["inflated"].searchsorted(start, "right")), None, 0, 0, 0
+    point, window, at, bits, position = (
+        int(index.points["inflated"].searchsorted(start, "right")),
+        None,
+        0,
+        0,
+        0,
+    )
     if point and file.has_ranges:
         with suppress(InvalidIndex):
             window = index.window(point - 1)
@@ -114,7 +124,11 @@ def _inflate_range(file: File, index: FileIndex, start: int, end: int) -> Bytes:
     pieces = []
     try:
         for piece in inflate(chunks, index.compression, window=window, salvage=bool(index.damage)):
-            pieces.append(memoryview(piece)[max(0, start - position) : end - position] if position + len(piece) > start else b"")
+            pieces.append(
+                memoryview(piece)[max(0, start - position) : end - position]
+                if position + len(piece) > start
+                else b""
+            )
             position += len(piece)
             if position >= end:
                 return b"".join(pieces)

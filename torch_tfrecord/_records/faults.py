@@ -1,6 +1,6 @@
 """How a fault found deep inside a batch gets its file, record number and offset."""
 
-from typing import NamedTuple
+from typing import NamedTuple, SupportsInt
 
 from ..errors import CorruptRecordError, TFRecordError
 
@@ -19,11 +19,14 @@ class Location(NamedTuple):
 class RowFault(Exception):
     """One row of a batch is bad. Whoever knows which record that is raises `located`."""
 
-    def __init__(self, row: int, error: TFRecordError) -> None:
+    def __init__(self, row: SupportsInt, error: Exception) -> None:
         super().__init__(row, error)
         self.row, self.error = int(row), error
 
-    def located(self, where: Location | str) -> TFRecordError:
+    def located(self, where: Location | str) -> Exception:
+        if not isinstance(self.error, TFRecordError):  # The user's own, which they may want to catch.
+            self.error.add_note(f"While parsing {where}")
+            return self.error
         return type(self.error)(f"{where}: {self.error}")
 
 

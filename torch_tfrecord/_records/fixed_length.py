@@ -18,15 +18,20 @@ from .inflate import InflateError, compression_magic, inflate
 class FixedLengthStore:
     """Local plain files are read as needed. Any others are held in memory."""
 
-    def __init__(self, files: Sequence[File], record_bytes: int, header_bytes: int = 0, footer_bytes: int = 0) -> None:
+    def __init__(
+        self, files: Sequence[File], record_bytes: int, header_bytes: int = 0, footer_bytes: int = 0
+    ) -> None:
         self.files, self.record_bytes, self._header_bytes = files, record_bytes, header_bytes
         self._counts = []
         for file in files:
             count, extra = divmod(file.size - header_bytes - footer_bytes, record_bytes)
             if extra or count < 0:
-                margins = f" plus {header_bytes + footer_bytes:,} of header and footer" * bool(header_bytes + footer_bytes)
+                margins = f" plus {header_bytes + footer_bytes:,} of header and footer" * bool(
+                    header_bytes + footer_bytes
+                )
                 raise FormatError(
-                    f"{file.name}: wrong size: expected a multiple of {record_bytes:,} bytes{margins}, found {file.size:,}"
+                    f"{file.name}: wrong size: expected a multiple of {record_bytes:,} bytes{margins}, "
+                    f"found {file.size:,}"
                 )
             self._counts.append(count)
         self._first_ids = np.cumsum([0, *self._counts])
@@ -69,7 +74,9 @@ def uncompressed(file: File, limits: Limits) -> File:
             limits.check("inflated_bytes", size, f"{file.name}: the inflated size to hold in memory")
     except InflateError as error:
         # Random bytes seldom inflate for long, and one stored block holds less than 64 KiB.
-        if size >= 64 << 10 or (compression == "gzip" and head[2:3] == b"\x08" and (size or head[3:] < b"\x20")):
+        if size >= 64 << 10 or (
+            compression == "gzip" and head[2:3] == b"\x08" and (size or head[3:] < b"\x20")
+        ):
             raise CorruptRecordError(f"{file.name}: near byte offset {size}: {error}") from None
         return file
     return MemoryFile(file.name, b"".join(pieces))

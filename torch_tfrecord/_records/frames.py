@@ -74,7 +74,7 @@ class Frames:
 
     def _read(self) -> list[Bytes]:
         spans = self.spans.tolist()
-        for row in np.flatnonzero(self.spans[:, 0] == TOO_LARGE):
+        for row in np.flatnonzero(self.spans[:, 0] == TOO_LARGE).tolist():
             try:
                 self.limits.check("record_bytes", spans[row][2] - FRAMING_SIZE, "the record's size")
             except LimitError as error:

@@ -74,7 +74,9 @@ class Indexer:
             return [self.build(*job) for job in jobs]
         from tqdm import tqdm
 
-        bar = tqdm(desc="Indexing", total=total, unit="B", unit_scale=True, delay=2, leave=False, disable=None)
+        bar = tqdm(
+            desc="Indexing", total=total, unit="B", unit_scale=True, delay=2, leave=False, disable=None
+        )
         pool = ThreadPoolExecutor(8, "torch_tfrecord-index")
         try:
             # Each rank takes the files in another order, so that they share the work rather than queue.

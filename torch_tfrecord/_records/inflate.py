@@ -9,6 +9,7 @@ from isal import isal_zlib
 Compression = Literal["gzip", "zlib"]
 
 WINDOW_BITS = {"gzip": 31, "zlib": 15}
+LIBRARY_ERRORS: tuple[type[Exception], ...] = (zlib.error, isal_zlib.error)  # type: ignore[assignment]
 _TRAILER_SIZE = {"gzip": 8, "zlib": 4}
 _INPUT_STEP = 256 << 10
 _OUTPUT_STEP = 1 << 20
@@ -60,7 +61,7 @@ def _feed(stream: Any, data: memoryview, salvage: bool) -> Generator[bytes, None
         before = stream.copy() if salvage else None
         try:
             piece = stream.decompress(pending, _OUTPUT_STEP)
-        except (zlib.error, isal_zlib.error) as error:
+        except LIBRARY_ERRORS as error:
             if before:
                 yield _output_before_fault(before, pending)
             raise InflateError(f"the compressed data is damaged ({error})") from None

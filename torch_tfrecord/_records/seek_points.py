@@ -64,7 +64,9 @@ def _exported_points(path: str, compression: Compression) -> Iterator[tuple[int,
     data = exported.getbuffer()
     magic, version, *_, window_size, count = _EXPORT_HEADER.unpack_from(data)
     if (magic, version, window_size) != (b"GZIDX", 1, WINDOW_SIZE):
-        raise RuntimeError(f"indexed_gzip {indexed_gzip.__version__} exports seek points in an unknown format")
+        raise RuntimeError(
+            f"indexed_gzip {indexed_gzip.__version__} exports seek points in an unknown format"
+        )
     at = _EXPORT_HEADER.size + count * _EXPORT_POINT.size
     for compressed, inflated, bits, has_window in _EXPORT_POINT.iter_unpack(data[_EXPORT_HEADER.size : at]):
         # A point without a window is the first block of a member, which refers to nothing earlier.

@@ -17,7 +17,9 @@ from .scan import Scan
 def sidecar_names(file: File) -> list[str]:
     name = os.path.basename(file.name)
     stem = os.path.splitext(name)[0]
-    return list(dict.fromkeys([f"{name}.idx", f"{name}.index", f"{stem}.tfindex", f"{stem}.index", f"{stem}.idx"]))
+    return list(
+        dict.fromkeys([f"{name}.idx", f"{name}.index", f"{stem}.tfindex", f"{stem}.index", f"{stem}.idx"])
+    )
 
 
 def sidecars_beside(file: File) -> Iterator[File]:

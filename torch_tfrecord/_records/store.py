@@ -50,10 +50,10 @@ class RecordStore:
         catalog = Catalog(found, Indexer(limits, lenient), named_sidecars(found, index, storage_options))
         return cls(catalog, limits, lenient, cache)
 
-    def frames(self, ids: np.ndarray) -> Frames:
-        """Random access."""
+    def frames(self, ids: np.ndarray, *, remember: bool = True) -> Frames:
+        """Random access. With `remember`, recently inflated blocks are kept for the next call."""
         if self.blocks:
-            with closing(self.stager(os.cpu_count() or 1, remember=True)) as stager:
+            with closing(self.stager(os.cpu_count() or 1, remember=remember)) as stager:
                 staged = stager.stage(ids)
                 staged.start()
                 return staged[:]
@@ -92,8 +92,8 @@ class RecordStore:
         runs = min(runs, count)
         length = count // runs
         firsts = np.linspace(0, catalog.count - length, runs).astype(np.int64)
-        if self.blocks:  # The start of a block is the cheapest place to read.
-            firsts = self.blocks.starts[self.blocks.starts.searchsorted(firsts, "right") - 1] if not self.is_local else firsts
+        if self.blocks and not self.is_local:  # The start of a block takes the fewest bytes to reach.
+            firsts = self.blocks.starts[self.blocks.starts.searchsorted(firsts, "right") - 1]
         spread = np.minimum((firsts[:, None] + np.arange(length)).ravel(), catalog.count - 1)
         file_starts = np.unique(catalog.first_ids)[:-1]
         if self.blocks is None or len(file_starts) <= runs:  # A small file among large ones has a say too.

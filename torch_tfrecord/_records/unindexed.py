@@ -40,13 +40,18 @@ def read_unindexed(
             at = records + (len(bounds) - 1 - count if from_end else 0)
             return data, (bounds[at], bounds[at + 1])
         size = int(size * min(2, max(1.1, (needed + 2) / max(1, len(bounds) - 1))))
-    rest = _fetch(file, 0, file.size - len(data), cache) if from_end else _fetch(file, len(data), file.size, cache)
+    rest = (
+        _fetch(file, 0, file.size - len(data), cache)
+        if from_end
+        else _fetch(file, len(data), file.size, cache)
+    )
     whole = MemoryFile(file.name, rest + data if from_end else data + rest)
     detect_compression(whole)
     found = scan_plain(whole, lenient=lenient)
     if len(found.offsets) - 1 != count and not found.damage:
         raise CorruptRecordError(
-            f"{file.name}: expected the {count:,} records that its metadata lists, found {len(found.offsets) - 1:,}"
+            f"{file.name}: expected the {count:,} records that its metadata lists, "
+            f"found {len(found.offsets) - 1:,}"
         )
     # Records that damage has swallowed become empty spans, which fail their check.
     bounds = np.pad(found.offsets, (0, max(0, count + 1 - len(found.offsets))), "edge")
@@ -75,7 +80,11 @@ def _fetch(file: File, start: int, end: int, cache: "ShardCache | None") -> byte
         low, high = max(start, at), min(end, at + step)
         if cache is None:
             return file.read(low, high - low)
-        return bytes(cache.read((file.name, file.version, "bytes", at), low - at, high - at, lambda: file.read(at, step)))
+        return bytes(
+            cache.read(
+                (file.name, file.version, "bytes", at), low - at, high - at, lambda: file.read(at, step)
+            )
+        )
 
     with ThreadPoolExecutor(8, "torch_tfrecord-fetch") as pool:
         return b"".join(pool.map(piece, range(start - start % step, end, step)))

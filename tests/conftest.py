@@ -1,0 +1,51 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from torch_tfrecord import _native
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+pytest.register_assert_rewrite("support")
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("TORCH_TFRECORD_CACHE", str(folder))
+    return folder
+
+
+@pytest.fixture(params=["native", "portable"])
+def engine(request, monkeypatch):
+    """Runs a test on each engine, in child processes too."""
+    if request.param == "portable":
+        monkeypatch.setenv("TORCH_TFRECORD_ENGINE", "portable")
+        monkeypatch.setattr(_native, "core", None)
+        monkeypatch.setattr(_native, "imaging", None)
+    elif _native.core is None:
+        pytest.skip("the C core is not built")
+    return request.param
+
+
+def shared_folder(name):
+    if not (SHARED / name).is_dir():
+        pytest.skip(f"../shared/{name} is absent")
+    return SHARED / name
+
+
+@pytest.fixture
+def cases():
+    return shared_folder("cases")
+
+
+@pytest.fixture
+def corpus():
+    return shared_folder("corpus")

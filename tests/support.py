@@ -1,0 +1,50 @@
+"""Files and checks that many tests need."""
+
+import os
+import threading
+
+import numpy as np
+import torch
+
+import torch_tfrecord as ttr
+
+ID = {"id": ttr.FixedLenFeature((), "int64")}
+
+
+def write(path, records, features=None, **options):
+    with ttr.TFRecordWriter(path, features, **options) as writer:
+        for record in records:
+            writer.write(record)
+    return path
+
+
+def write_ids(folder, counts, compression=None, noise=0):
+    """A shard for each count, with ids from 0 over all of them and `noise` random bytes in each record."""
+    rng, first = np.random.default_rng(0), 0
+    for number, count in enumerate([counts] if isinstance(counts, int) else counts):
+        records = (
+            {"id": n, "noise": rng.integers(0, 16, noise, np.uint8).tobytes()}
+            for n in range(first, first + count)
+        )
+        write(folder / f"part-{number:05d}", records, compression=compression)
+        first += count
+    return folder
+
+
+def ids_of(values):
+    """The ids of samples or batches, in one flat list."""
+    return [n for value in values for n in value["id"].reshape(-1).tolist()]
+
+
+def plain(value):
+    """Tensors as nested lists, with dicts and tuples kept."""
+    if isinstance(value, torch.Tensor | np.ndarray | ttr.Ragged):
+        return value.tolist()
+    if isinstance(value, dict):
+        return {name: plain(child) for name, child in value.items()}
+    return type(value)(map(plain, value)) if type(value) in (list, tuple) else value
+
+
+def resources():
+    """The threads and open files of this process."""
+    return threading.active_count(), len(os.listdir("/dev/fd"))

@@ -1,0 +1,1 @@
+"""From columns to tensors, as samples or as batches."""

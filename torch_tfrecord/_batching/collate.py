@@ -1,0 +1,169 @@
+"""Makes batches, with images in the layout and dtype that a model wants."""
+
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._schema.columns import Columns, Groups, Images, Items
+from .._schema.dtypes import dtype_name
+from .pixels import UNCHANGED, PixelFormat
+from .samples import Gatherer
+from .tensors import to_batch, to_tensor
+from .trees import Path, leaf_paths, map_leaves
+
+FieldName = str | int
+
+
+class Collate:
+    """A `collate_fn`. Sample images are CHW; in the batch they are contiguous in `layout`.
+
+    A cast keeps 0..255. `scale` multiplies, then `mean` and `std` apply, in the output's channel order.
+    `images` names the image fields by key or tuple position, nested ones as "a/b". By default they are
+    those that the source declares, or else the only 3-D field.
+    """
+
+    def __init__(
+        self,
+        layout: str = "NCHW",
+        *,
+        dtype: Any = None,
+        scale: float | None = None,
+        mean: float | Sequence[float] | None = None,
+        std: float | Sequence[float] | None = None,
+        channel_order: str = "RGB",
+        memory_format: torch.memory_format = torch.contiguous_format,
+        images: FieldName | Sequence[FieldName] | None = None,
+    ) -> None:
+        if layout not in ("NCHW", "NHWC") or channel_order not in ("RGB", "BGR"):
+            raise ValueError(
+                f'expected "NCHW" or "NHWC" and "RGB" or "BGR", found {layout!r} and {channel_order!r}'
+            )
+        channels_last = memory_format == torch.channels_last
+        if memory_format != torch.contiguous_format and not (channels_last and layout == "NCHW"):
+            raise ValueError('memory_format must be contiguous_format, or channels_last with layout="NCHW"')
+        dtype = None if dtype is None else getattr(torch, dtype_name(dtype))
+        self._format = PixelFormat(
+            layout, dtype, scale, _floats(mean), _floats(std), channel_order, channels_last
+        )
+        if self._format.has_arithmetic and dtype is not None and not dtype.is_floating_point:
+            raise ValueError(f"scale, mean and std need a floating dtype, found {dtype}")
+        if 0 in (self._format.std or ()):
+            raise ValueError("std must not hold a zero")
+        self._has_work = self._format != UNCHANGED
+        self._images = (
+            (images,) if isinstance(images, str | int) else None if images is None else tuple(images)
+        )
+
+    def __call__(self, samples: list[Any]) -> Any:
+        if not isinstance(samples, list | tuple) or not samples:
+            raise TypeError(
+                f"expected a list of samples, found {type(samples).__name__ if samples else 'none'}; "
+                "for a batched dataset, pass this as batch(size, collate_fn=...)"
+            )
+        gatherer = Gatherer()
+        columns = gatherer.gather(list(samples), is_top=True)
+        return self._from_columns(columns, gatherer.all_declared)
+
+    def _from_columns(self, columns: Columns, all_declared: bool = True) -> Any:
+        if self._images is not None or self._has_work:
+            columns = self._with_images_marked(columns, all_declared)
+        convert = self._format
+        if type(columns) is not dict:
+            return map_leaves(lambda column: to_batch(column, convert), columns)
+        # Tables have hundreds of plain columns, and a batch's Python time is mostly spent here.
+        return {
+            name: to_tensor(column)
+            if type(column) is np.ndarray
+            else map_leaves(lambda c: to_batch(c, convert), column)
+            for name, column in columns.items()
+        }
+
+    def _with_images_marked(self, columns: Columns, all_declared: bool) -> Columns:
+        found = dict(leaf_paths(columns))
+        declared = [path for path, column in found.items() if _is_declared(column)]
+        if self._images is not None:
+            chosen = [_path_named(name, found, columns) for name in self._images]
+        elif declared and all_declared:
+            return columns
+        else:
+            chosen = [path for path, column in found.items() if path in declared or _sample_shape(column)]
+            if len(chosen) != 1:
+                raise ValueError(
+                    f"expected one image field, found {[_name(path) for path in chosen] or 'none'}; "
+                    "name the image fields with Collate(images=...)"
+                )
+            shape = _sample_shape(found[chosen[0]])
+            if not declared and shape and shape[0] > 4 and shape[2] in (1, 3, 4):
+                raise ValueError(
+                    f"sample images must be CHW, but {_name(chosen[0])!r} has the shape {shape}; "
+                    "permute it, or confirm that it is CHW with Collate(images=...)"
+                )
+        marked = iter(
+            _as_images(column, path)
+            if path in chosen
+            else to_batch(column, UNCHANGED)
+            if path in declared
+            else column
+            for path, column in found.items()
+        )
+        return map_leaves(lambda _: next(marked), columns)
+
+    def __repr__(self) -> str:
+        values = {field.name: getattr(self._format, field.name) for field in fields(PixelFormat)[1:-1]}
+        shown = [f"{name}={value!r}" for name, value in values.items() if value != getattr(UNCHANGED, name)]
+        shown += ["memory_format=torch.channels_last"] * self._format.channels_last
+        shown += [f"images={self._images!r}"] * (self._images is not None)
+        return f"Collate({', '.join([repr(self._format.layout), *shown])})"
+
+
+def _floats(values: float | Sequence[float] | None) -> tuple[float, ...] | None:
+    return None if values is None else tuple(np.asarray(values, np.float64).ravel().tolist())
+
+
+def _name(path: Path) -> FieldName:
+    return path[0] if len(path) == 1 else "/".join(map(str, path))
+
+
+def _path_named(name: FieldName, found: dict[Path, Any], columns: Columns) -> Path:
+    if isinstance(name, int) and name < 0 and isinstance(columns, tuple):
+        name += len(columns)
+    matches = [path for path in found if _name(path) == name] or [
+        path for path in found if path[-1:] == (name,)
+    ]
+    if len(matches) != 1:
+        raise ValueError(f"images= names {name!r}, but the fields are {[_name(path) for path in found]}")
+    return matches[0]
+
+
+def _is_declared(column: Any) -> bool:
+    if isinstance(column, Groups):
+        return _is_declared(column.values)
+    return isinstance(column, Images) or (isinstance(column, Items) and column.is_image)
+
+
+def _sample_shape(column: Any) -> tuple[int, ...] | None:
+    """Of a 3-D field that no source declared an image."""
+    if isinstance(column, Items) and column.arrays and all(array.ndim == 3 for array in column.arrays):
+        return tuple(column.arrays[0].shape)
+    return (
+        tuple(column.shape[1:])
+        if isinstance(column, np.ndarray | torch.Tensor) and column.ndim == 4
+        else None
+    )
+
+
+def _as_images(column: Any, path: Path) -> Any:
+    if _is_declared(column):
+        return column
+    if isinstance(column, Groups):
+        return replace(column, values=_as_images(column.values, path))
+    if not _sample_shape(column):
+        raise ValueError(f"images= names {_name(path)!r}, which is not a CHW tensor in each sample")
+    return replace(column, is_image=True) if isinstance(column, Items) else Images(column)
+
+
+collate_nchw = Collate("NCHW")
+collate_nhwc = Collate("NHWC")

@@ -1,0 +1,175 @@
+"""Cuts columns into samples, and gathers samples into columns again.
+
+A stock DataLoader hands `collate_fn` nothing but samples, so a tensor whose batch is not a plain stack
+carries a hint. The batch is then the same as on the fast path.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._schema.columns import Columns, Groups, Images, Items, Scalars
+from .pixels import UNCHANGED
+from .ragged import Ragged
+from .tensors import offsets_of, to_batch, to_tensor
+from .trees import rebuilt
+
+# Hints are plain tuples, so that saved samples load with `weights_only`: (form, is_image, pad, inner pad).
+_HINT = "_torch_tfrecord_hint"
+_NO_HINT = ("stack", None, None, None)
+
+
+def to_samples(columns: Columns, count: int) -> list[Any]:
+    if isinstance(columns, dict | tuple):
+        children = [
+            to_samples(child, count) for child in (columns.values() if isinstance(columns, dict) else columns)
+        ]
+        rows = zip(*children) if children else [()] * count
+        if isinstance(columns, dict):
+            names = list(columns)
+            return [dict(zip(names, row)) for row in rows]
+        return list(rows) if type(columns) is tuple else [rebuilt(columns, list(row)) for row in rows]
+    if isinstance(columns, np.ndarray):
+        rows_of = _tensor_rows(columns)
+        return _hinted(rows_of, "stack", False) if columns.ndim == 4 else rows_of
+    if isinstance(columns, Images):
+        array = columns.array
+        planar = UNCHANGED(array).numpy() if array.dtype == np.uint8 else np.ascontiguousarray(array)
+        return _hinted(_tensor_rows(planar), "stack", True)
+    if isinstance(columns, Scalars):
+        return columns.array.tolist()
+    if isinstance(columns, Items):
+        tensors = [to_tensor(array).contiguous() for array in columns.arrays]
+        return _hinted(tensors, "stack" if columns.stack else "list", columns.is_image)
+    if isinstance(columns, Groups):
+        values = columns.values
+        groups = [to_batch(_sliced(values, *run), UNCHANGED) for run in pairwise(columns.offsets.tolist())]
+        is_image = isinstance(values, Images) or getattr(values, "is_image", False)
+        if isinstance(values, Items):
+            for group in groups:
+                _hinted(group if isinstance(group, list) else [], "list", is_image)
+        tensors = [group for group in groups if isinstance(group, torch.Tensor)]
+        _hinted(tensors, "ragged", is_image, columns.pad, getattr(values, "pad", None))
+        return groups
+    return columns
+
+
+def _tensor_rows(array: np.ndarray) -> list[torch.Tensor]:
+    # A slice of a tensor would pickle the whole block, so each row gets a storage of its own.
+    wrap = to_tensor if array.dtype.names else torch.from_numpy
+    return list(map(wrap, array)) if array.ndim > 1 else [wrap(array[row, ...]) for row in range(len(array))]
+
+
+def _hinted(
+    tensors: list[Any], form: str, is_image: bool, pad: Any = None, inner_pad: Any = None
+) -> list[Any]:
+    hint = (form, is_image, pad, inner_pad)
+    for tensor in tensors:
+        setattr(tensor, _HINT, hint)
+    return tensors
+
+
+def _sliced(column: Any, start: int, stop: int) -> Any:
+    if isinstance(column, Images | Scalars):
+        return type(column)(column.array[start:stop])
+    if isinstance(column, Items):
+        return replace(column, arrays=column.arrays[start:stop])
+    if isinstance(column, Groups):
+        offsets = column.offsets[start : stop + 1]
+        return Groups(_sliced(column.values, offsets[0], offsets[-1]), offsets - offsets[0], column.pad)
+    return column[start:stop]
+
+
+class Gatherer:
+    """Makes columns, of tensors rather than arrays, from any samples."""
+
+    def __init__(self) -> None:
+        self.all_declared = True
+        """False once a 3-D tensor turns up of which no source said whether it is an image."""
+
+    def gather(self, samples: list[Any], *, is_top: bool = False) -> Columns:
+        first = samples[0]
+        if isinstance(first, torch.Tensor):
+            return self._tensors(samples)
+        if isinstance(first, (dict, Mapping)):
+            if odd := next(
+                (sample.keys() ^ first.keys() for sample in samples if sample.keys() != first.keys()), None
+            ):
+                raise ValueError(f"samples of one batch differ in their keys: {sorted(map(str, odd))}")
+            return {name: self.gather([sample[name] for sample in samples]) for name in first}
+        if isinstance(first, tuple) or (is_top and isinstance(first, list) and _is_record(first)):
+            fields = [self.gather(list(field)) for field in zip(*samples, strict=True)]
+            return rebuilt(first, fields) if isinstance(first, tuple) else tuple(fields)
+        if isinstance(first, Ragged):
+            rows = [row for sample in samples for row in sample]
+            values = self._ragged(rows, None, False) if rows else Groups(first.values, np.zeros(1, np.int64))
+            return Groups(values, offsets_of(samples))
+        if isinstance(first, list):
+            return self._lists(samples)
+        if isinstance(first, np.ndarray) and first.dtype.kind in "biufc":
+            return self._tensors([torch.from_numpy(np.array(sample)) for sample in samples])
+        if all(isinstance(sample, int | float | np.number | np.bool_) for sample in samples):
+            return _numbers(samples)
+        return samples
+
+    def _tensors(self, tensors: list[torch.Tensor]) -> Any:
+        form, is_image, pad, inner_pad = getattr(tensors[0], _HINT, _NO_HINT)
+        if is_image is None and tensors[0].ndim == 3:
+            self.all_declared = False
+        if form == "ragged":
+            return self._ragged(
+                tensors if inner_pad is None else _widened(tensors, inner_pad), pad, bool(is_image)
+            )
+        if form == "stack":
+            try:
+                stacked = torch.stack(tensors)
+                return Images(stacked) if is_image else stacked
+            except (RuntimeError, TypeError):
+                if not all(isinstance(tensor, torch.Tensor) for tensor in tensors):
+                    return tensors
+        return Items([tensor.clone() for tensor in tensors], bool(is_image), form == "stack")
+
+    def _ragged(self, rows: list[Any], pad: Any, is_image: bool) -> Groups:
+        if isinstance(rows[0], Ragged):
+            return self.gather(rows)
+        if all(isinstance(row, torch.Tensor) and row.shape[1:] == rows[0].shape[1:] for row in rows):
+            values = torch.cat(rows)
+            return Groups(Images(values) if is_image else values, offsets_of(rows), pad)
+        return Groups(Items([item for row in rows for item in row], is_image), offsets_of(rows), pad)
+
+    def _lists(self, lists: list[Any]) -> Any:
+        items = [item for each in lists for item in each]
+        if items and all(isinstance(item, torch.Tensor) for item in items):
+            is_image = bool(getattr(items[0], _HINT, _NO_HINT)[1])
+            return Groups(Items(items, is_image, stack=False), offsets_of(lists))
+        if not items or not all(isinstance(item, int | float) for item in items):
+            return lists
+        if len(set(map(len, lists))) == 1:
+            return _numbers(items).reshape(len(lists), -1)
+        return Groups(_numbers(items), offsets_of(lists))
+
+
+def _numbers(numbers: list[Any]) -> torch.Tensor:
+    """Python floats become float64, as in `default_collate`."""
+    return torch.from_numpy(np.array(numbers))
+
+
+def _is_record(items: list[Any]) -> bool:
+    """Whether a sample that is a list means `(image, label)` rather than a run of numbers or strings."""
+    return not all(isinstance(item, int | float) for item in items) and not all(
+        isinstance(item, str | bytes) for item in items
+    )
+
+
+def _widened(tensors: list[torch.Tensor], pad: Any) -> list[torch.Tensor]:
+    """Pads each along its second axis to the longest."""
+    longest = max(tensor.shape[1] for tensor in tensors)
+    fills = (
+        tensor.new_full((len(tensor), longest - tensor.shape[1], *tensor.shape[2:]), pad)
+        for tensor in tensors
+    )
+    return [torch.cat(pair, 1) for pair in zip(tensors, fills)]

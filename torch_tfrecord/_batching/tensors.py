@@ -1,0 +1,60 @@
+"""Turns a column into the value that a batch holds."""
+
+from collections.abc import Callable
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._schema.columns import Groups, Images, Items, Scalars
+from .ragged import Ragged
+
+ImageConverter = Callable[[Any], torch.Tensor]
+"""From an `[N, C, H, W]` array or tensor with any strides."""
+
+
+def to_tensor(array: np.ndarray | torch.Tensor) -> torch.Tensor:
+    """Shares the array's memory."""
+    if isinstance(array, torch.Tensor):
+        return array
+    if names := array.dtype.names:
+        return torch.from_numpy(array.view(array.dtype[0])).view(getattr(torch, names[0]))
+    return torch.from_numpy(array)
+
+
+def to_batch(column: Any, convert: ImageConverter) -> Any:
+    if isinstance(column, np.ndarray | torch.Tensor):
+        return to_tensor(column)
+    if isinstance(column, Images):
+        return convert(column.array)
+    if isinstance(column, Scalars):
+        return to_tensor(column.array)
+    if isinstance(column, Items):
+        return _joined(column, convert)
+    if not isinstance(column, Groups):
+        return column
+    values, pad = to_batch(column.values, convert), column.pad
+    if not isinstance(values, list):
+        ragged = Ragged(values, torch.from_numpy(column.offsets.copy()))
+        return ragged if pad is None else ragged.to_padded(pad)
+    rows = [values[start:stop] for start, stop in pairwise(column.offsets.tolist())]
+    longest = 0 if pad is None else max(map(len, rows), default=0)
+    return [row + [pad] * (longest - len(row)) for row in rows] if longest else rows
+
+
+def offsets_of(rows: list[Any]) -> np.ndarray:
+    return np.fromiter(accumulate(map(len, rows), initial=0), np.int64, len(rows) + 1)
+
+
+def _joined(column: Items, convert: ImageConverter) -> Any:
+    tensors = list(map(to_tensor, column.arrays))
+    can_join = column.stack and len({tensor.dtype for tensor in tensors}) == 1
+    shapes = {tensor.shape for tensor in tensors}
+    if can_join and len(shapes) == 1:
+        return convert(torch.stack(tensors)) if column.is_image else torch.stack(tensors)
+    if column.is_image:
+        return [convert(tensor[None])[0] for tensor in tensors]
+    if can_join and all(shapes) and len({shape[1:] for shape in shapes}) == 1:
+        return Ragged(torch.cat(tensors), torch.from_numpy(offsets_of(tensors)))
+    return tensors

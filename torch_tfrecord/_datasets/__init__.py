@@ -1,0 +1,1 @@
+"""The sources, and the pipeline that is written once above all of them."""

@@ -1,0 +1,1 @@
+"""`Loader`: prefetching, and the position that a checkpoint saves."""

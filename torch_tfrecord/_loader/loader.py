@@ -1,0 +1,263 @@
+"""A DataLoader that fetches whole batches on threads, shards over ranks and resumes."""
+
+import os
+import warnings
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import repeat, takewhile
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, IterableDataset
+
+from .._batching.trees import pinned
+from .._datasets import building
+from .._datasets.epochs import EpochClock
+from .._datasets.objects import ObjectSource
+from .._datasets.pipeline import IterableDataset as OurIterableDataset
+from .._datasets.pipeline import Pipeline, steps_per_epoch
+from .._datasets.plan import Plan
+from .._datasets.ranks import Shard
+from .._datasets.reading import Reader, read_steps
+from .._datasets.streams import read_stream
+from .._datasets.threads import map_ahead
+from .._order.dealing import Remainder
+from .._order.hashing import key_of
+from .._order.order import Order
+from .._order.schedule import Cursor, Schedule
+from .sampling import LoaderSampler, is_rank_aware, sampled_order
+from .state import decode_state, encode_state
+from .workers import WorkerPool
+
+
+@dataclass
+class _Progress:
+    """The latest pass, or a loaded position that the next one continues from."""
+
+    cursor: Cursor
+    generation: int
+    schedule: Schedule | None = None
+    """None until a pass begins here."""
+    steps: int = 0
+
+
+class Loader(DataLoader):
+    """A `DataLoader` with an exact `len`, `set_epoch`, `state_dict` and `load_state_dict`.
+
+    It splits the dataset over ranks, and fetches in order on `num_threads` threads, or on `num_workers`
+    processes for transforms that hold the GIL. `shuffle`, `seed` and `sampler` are for map-style datasets.
+    `prefetch_factor` batches are made ahead for each thread or process.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int | None = None,
+        *,
+        shuffle: bool | None = False,
+        sampler: Iterable[int] | None = None,
+        batch_sampler: None = None,
+        seed: int = 0,
+        num_threads: int | None = None,
+        num_workers: int = 0,
+        drop_last: bool = False,
+        remainder: Remainder = "pad",
+        collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        multiprocessing_context: Any = None,
+        worker_init_fn: Callable[[int], None] | None = None,
+        timeout: float = 0,
+    ) -> None:
+        if isinstance(sampler, LoaderSampler):  # Lightning is rebuilding a Loader.
+            shuffle, sampler = sampler.shuffle, sampler.given
+        if batch_sampler is not None:
+            raise ValueError("Loader makes its own batches; for a batch_sampler, use a stock DataLoader")
+        if (shuffle or sampler is not None) and isinstance(dataset, IterableDataset):
+            raise ValueError(
+                "shuffle= and sampler= are for map-style datasets; use dataset.shuffle() on this one"
+            )
+        if shuffle and sampler is not None:
+            raise ValueError("pass shuffle or sampler, not both")
+        if (num_threads is not None and num_threads < 0) or (
+            prefetch_factor is not None and prefetch_factor < 1
+        ):
+            raise ValueError("num_threads must not be negative, and prefetch_factor must be positive")
+        super().__init__(
+            dataset,
+            batch_size,
+            num_workers=num_workers,
+            pin_memory=pin_memory,
+            drop_last=drop_last,
+            timeout=timeout,
+            worker_init_fn=worker_init_fn,
+            multiprocessing_context=multiprocessing_context,
+            persistent_workers=persistent_workers,
+        )
+        # Frameworks rebuild a loader from its attributes, so each argument is kept under its own name.
+        self.shuffle, self.seed, self.remainder = bool(shuffle), seed, Shard(remainder=remainder).remainder
+        self.num_threads = min(4, _usable_cores()) if num_threads is None else num_threads
+        self.collate_fn, self.prefetch_factor = collate_fn, prefetch_factor  # type: ignore[assignment]
+        self._sampler: Any = sampler
+        self._plan = self._make_plan()
+        # Loaders of one iterable dataset count its passes together, as stock ones do.
+        parent = dataset._clock if isinstance(dataset, Pipeline) else None
+        self._clock = parent if parent and isinstance(dataset, IterableDataset) else EpochClock(parent)
+        self._progress: _Progress | None = None
+        self._pool: WorkerPool | None = None
+        object.__setattr__(self, "sampler", LoaderSampler(self._clock, self.shuffle, sampler))
+        object.__setattr__(self, "batch_sampler", None)
+
+    def _make_plan(self) -> Plan:
+        dataset: Any = self.dataset
+        if isinstance(dataset, IterableDataset) and type(dataset).__iter__ is not OurIterableDataset.__iter__:
+            raise TypeError(
+                "Loader cannot split an iterable with an __iter__ of its own; use map, or a stock DataLoader"
+            )
+        plan = dataset._current_plan() if isinstance(dataset, Pipeline) else Plan.of(ObjectSource(dataset))
+        if self.shuffle:
+            plan = building.shuffle(plan, None, self.seed)
+        elif not plan.order.shuffles and self.seed:
+            plan = replace(plan, seed=self.seed)
+        if self.batch_size is not None:
+            return building.batch(plan, self.batch_size, self.drop_last, self.collate_fn)
+        return plan if self.collate_fn is None else building.collated(plan, self.collate_fn)
+
+    def _shard(self) -> Shard:
+        shard = Shard() if is_rank_aware(self._sampler) else self._plan.current_shard()
+        return shard if self.remainder == "pad" else replace(shard, remainder=self.remainder)
+
+    def __len__(self) -> int:
+        """This rank's batches in a whole epoch."""
+        plan = self._plan
+        if self._sampler is not None:
+            plan = replace(plan, order=Order(len(self._sampler)))
+        return steps_per_epoch(plan, self._shard())
+
+    def set_epoch(self, epoch: int) -> None:
+        """Numbers the next pass. Naming the epoch of a loaded state keeps its position."""
+        self._clock.set(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last batch handed out, as plain values that are the same on every rank."""
+        self._require_resumable()
+        progress = self._current_progress()
+        cursor = progress.cursor if progress else Cursor(self._clock.upcoming)
+        if progress and progress.schedule:
+            cursor = progress.schedule.advanced(cursor, progress.steps)
+        return encode_state(cursor, self._fingerprint())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next pass continue from there, on any number of ranks, workers or threads."""
+        self._require_resumable()
+        cursor, fingerprint = decode_state(state)
+        if fingerprint != self._fingerprint():
+            raise ValueError("this state is from other data, or from another seed, selection or repeat of it")
+        if (
+            is_rank_aware(self._sampler)
+            and cursor.history
+            and cursor.history[-1][0].batch_size != (self.batch_size or 1)
+        ):
+            raise ValueError("with a sampler that shards by itself, a state needs the same batch size")
+        self._clock.resume_in(cursor.epoch - 1)
+        self._progress = _Progress(cursor, self._clock.generation)
+
+    def _fingerprint(self) -> str:
+        if self._sampler is None:
+            return self._plan.fingerprint
+        size = len(self._sampler) if hasattr(self._sampler, "__len__") else -1
+        sampler = (type(self._sampler).__name__, size, getattr(self._sampler, "num_replicas", 0), self.seed)
+        return f"{self._plan.fingerprint}-{key_of(*sampler):016x}"
+
+    def _require_resumable(self) -> None:
+        if self._plan.stream_steps:
+            raise TypeError(
+                "a Loader cannot save or resume its position after filter or flat_map; use select, "
+                "or a stock DataLoader(dataset.batch(size), batch_size=None), which has no state"
+            )
+
+    def _current_progress(self) -> _Progress | None:
+        """None once `set_epoch` has named another epoch."""
+        progress, clock = self._progress, self._clock
+        if progress and (progress.generation == clock.generation or progress.cursor.epoch == clock.assigned):
+            return progress
+        return None
+
+    def __iter__(self) -> Generator[Any, None, None]:  # type: ignore[override]
+        # A generator, so the epoch binds at the first batch: Lightning calls set_epoch after iter.
+        loaded = self._current_progress()
+        cursor = loaded.cursor if loaded and not loaded.schedule else Cursor(self._clock.upcoming)
+        self._clock.resume_in(cursor.epoch)
+        plan, shard = self._plan, self._shard()
+        if self._sampler is not None:
+            plan = replace(plan, order=sampled_order(plan.order, self._sampler, self.seed, cursor.epoch))
+        schedule = plan.schedule(shard, max(1, self.num_workers))
+        self._progress = progress = _Progress(cursor, self._clock.generation, schedule)
+        total = None if plan.stream_steps else schedule.steps_left(cursor)
+        if total == 0:
+            return
+        run = self._run_in_workers if self.num_workers else self._run_on_threads
+        with closing(run(plan, cursor, shard)) as values:
+            for value in values:
+                progress.steps += 1
+                if progress.steps == total:
+                    values.close()  # Nobody need ask for more once they know the length.
+                yield value
+                del value
+
+    def _run_on_threads(self, plan: Plan, cursor: Cursor, shard: Shard) -> Generator[Any, None, None]:
+        depth = self.num_threads * (self.prefetch_factor or 2)
+        reader, pin = (
+            Reader(shard, threads=self.num_threads, depth=depth),
+            _pinner() if self.pin_memory else None,
+        )
+        if not plan.stream_steps:
+            yield from read_steps(plan, cursor, reader, keep_count=True, finish=pin)
+            return
+        with closing(read_stream(plan, cursor.epoch, reader)) as stream:
+            values: Iterator[Any] = map(pin, stream) if pin else stream
+            end = object()
+            with closing(
+                map_ahead(lambda _: next(values, end), repeat(None), min(1, self.num_threads), depth)
+            ) as ahead:
+                yield from takewhile(lambda value: value is not end, ahead)
+
+    def _run_in_workers(self, plan: Plan, cursor: Cursor, shard: Shard) -> Generator[Any, None, None]:
+        pool = self._pool or WorkerPool(
+            self._plan,
+            num_workers=self.num_workers,
+            pin_memory=self.pin_memory,
+            timeout=self.timeout,
+            worker_init_fn=self.worker_init_fn,
+            multiprocessing_context=self.multiprocessing_context,
+            prefetch_factor=self.prefetch_factor,
+            persistent_workers=self.persistent_workers,
+            # Workers' seeds differ by rank and epoch, and drawing them leaves the global generator alone.
+            generator=torch.Generator().manual_seed(
+                key_of(torch.initial_seed(), cursor.epoch, shard.rank) >> 1
+            ),
+        )
+        self._pool = pool if self.persistent_workers else None
+        return pool.run(cursor, shard, None if self._sampler is None else plan.order)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_pool": None}
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _pinner() -> Callable[[Any], Any] | None:
+    if not torch.cuda.is_available():
+        warnings.warn("pin_memory is set, but there is no CUDA device to pin memory for", stacklevel=3)
+        return None
+    device = torch.cuda.current_device()
+
+    def pin(batch: Any) -> Any:
+        with torch.cuda.device(device):  # A new thread would otherwise open a context on device 0.
+            return pinned(batch)
+
+    return pin

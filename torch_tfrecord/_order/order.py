@@ -1,0 +1,61 @@
+"""Which record is at each position of an epoch."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .stages import FullShuffle, Part, Pick, Stage, WindowShuffle
+
+_BLOCKS_PER_WINDOW = 32
+
+
+@dataclass(frozen=True)
+class Order:
+    count: int
+    """Of the source's records."""
+    block_starts: np.ndarray | None = None
+    """The first id of each storage block, then `count`. None where any record is as cheap as the next."""
+    stages: tuple[Stage, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return self.stages[-1].size if self.stages else self.count
+
+    @property
+    def shuffles(self) -> list[FullShuffle | WindowShuffle]:
+        return [stage for stage in self.stages if isinstance(stage, FullShuffle | WindowShuffle)]
+
+    @property
+    def window(self) -> int:
+        return max((stage.window for stage in self.stages if isinstance(stage, WindowShuffle)), default=0)
+
+    def then(self, stage: Stage) -> "Order":
+        return replace(self, stages=(*self.stages, stage))
+
+    def shuffled(self, seed: int, window: int | None, longest_block: int) -> "Order":
+        if window is None or (self.block_starts is None and window >= self.size):
+            return self.then(FullShuffle(self.size, seed))
+        order, blocks = self, self.block_starts
+        if blocks is not None and self.stages and isinstance(last := self.stages[-1], Pick):
+            order = replace(self, stages=(*self.stages[:-1], Pick(np.sort(last.indices))))
+        for stage in order.stages:
+            blocks = None if blocks is None else stage.boundaries(blocks)
+        length = max(1, min(window // _BLOCKS_PER_WINDOW, longest_block))
+        return order.then(WindowShuffle(self.size, seed, window, length if blocks is None else blocks))
+
+    def part(self, start: int, size: int, seed: int) -> "Order":
+        return self.then(Part(self.size, start, size, seed, in_file_order=self.block_starts is not None))
+
+    def ids(self, positions: np.ndarray, epoch: int, cuts: np.ndarray | None = None) -> np.ndarray:
+        """`cuts` are the positions where one reader's run ends and another's begins."""
+        for stage in reversed(self.stages):
+            if isinstance(stage, WindowShuffle):
+                positions = stage.inputs(positions, epoch, cuts)
+            else:
+                positions = stage.inputs(positions, epoch)
+            cuts = None  # An earlier shuffle must be the same for `take(n)` as for `skip(n)`.
+        return positions
+
+    def signature(self) -> list[Any]:
+        return [self.count, *(stage.signature() for stage in self.stages)]

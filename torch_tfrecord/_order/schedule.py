@@ -1,0 +1,152 @@
+"""What one reader reads in one epoch, from any point in it. The rules for an epoch's end are all here."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from .dealing import Deal, Layout
+from .intervals import Intervals
+from .order import Order
+
+_ENDLESS = 1 << 61
+_ENDLESS_STRIDE = 1 << 40
+
+
+@dataclass(frozen=True)
+class Extent:
+    """An epoch is `rounds` rounds, each dealt and batched by itself. A round is `passes` passes over the
+    order, cut off after `limit` records. None means no end."""
+
+    passes: int | None = 1
+    limit: int | None = None
+    rounds: int | None = 1
+    last_limit: int | None = None
+    """A further limit on the last round."""
+
+    def records(self, size: int, round_number: int = 0) -> int:
+        whole = size * self.passes if self.passes is not None else _ENDLESS if size else 0
+        last = self.last_limit if round_number + 1 == self.rounds else None
+        return min(each for each in (whole, self.limit, last) if each is not None)
+
+    def total(self, size: int) -> int | None:
+        if self.rounds == 0 or not (each := self.records(size)):
+            return 0
+        if self.rounds is None or each == _ENDLESS:
+            return None
+        return each * (self.rounds - 1) + self.records(size, self.rounds - 1)
+
+    def first_pass(self, epoch: int, round_number: int) -> int:
+        """Every pass has its own number, from which its shuffle and its crops come."""
+        return (epoch * (self.rounds or _ENDLESS_STRIDE) + round_number) * (self.passes or _ENDLESS_STRIDE)
+
+
+class Cursor(NamedTuple):
+    """A point in training. It does not depend on the rank."""
+
+    epoch: int
+    round: int = 0
+    history: tuple[tuple[Layout, int], ...] = ()
+    """Each layout used in this round, and the steps taken on it."""
+
+
+class Chunk(NamedTuple):
+    """Consecutive steps of one reader."""
+
+    ids: np.ndarray
+    ends: list[int]
+    """Where each step's batch ends in `ids`."""
+    passes: list[tuple[int, slice | np.ndarray]]
+    """Each pass's number, and which of `ids` are from it."""
+
+
+class _Round:
+    def __init__(self, schedule: "Schedule", cursor: Cursor) -> None:
+        self.cursor, self.first_step = cursor, 0
+        self.past = cursor.history
+        if self.past and self.past[-1][0] == schedule.layout:
+            self.past, self.first_step = self.past[:-1], self.past[-1][1]
+        total = schedule.extent.records(schedule.order.size, cursor.round)
+        self.leftovers: list[Intervals] = []
+        deals = []
+        for layout, steps in [*self.past, (schedule.layout, None)]:
+            per_pass = -(-min(total, schedule.order.size) // (layout.ranks * layout.batch_size))
+            deals.append(Deal(total, layout, max(2, per_pass) if schedule.in_runs else 1))
+            if steps is not None:
+                self.leftovers.append(deals[-1].remaining(steps))
+                total = self.leftovers[-1].size
+        self.first_deal, self.deal = deals[0], deals[-1]
+
+
+class Schedule:
+    """With `in_runs`, each reader takes a contiguous run of the order rather than every n-th batch."""
+
+    def __init__(self, order: Order, extent: Extent, in_runs: bool, layout: Layout, rank: int) -> None:
+        self.order, self.extent, self.in_runs, self.rank = order, extent, in_runs, rank
+        self.layout = layout if in_runs else layout._replace(workers=1)
+
+    def steps_left(self, cursor: Cursor) -> int | None:
+        """For this rank, in the cursor's epoch. None if that has no end."""
+        rounds, total = self.extent.rounds, self.extent.total(self.order.size)
+        if total == 0 or (rounds is None and not self._steps_in(Cursor(0))):
+            return 0
+        if total is None or rounds is None:
+            return None
+        later = rounds - 1 - cursor.round
+        ahead = (
+            (later - 1) * self._steps_in(Cursor(0)) + self._steps_in(Cursor(0, rounds - 1)) if later else 0
+        )
+        return self._steps_in(cursor) + ahead
+
+    def advanced(self, cursor: Cursor, steps: int) -> Cursor:
+        """The cursor this many steps on. An epoch ends when its last batch is handed out."""
+        if (left := self.steps_left(cursor)) is not None and steps >= left:
+            return Cursor(cursor.epoch + 1)
+        if steps >= (here := self._steps_in(cursor)):
+            rounds, steps = divmod(steps - here, self._steps_in(Cursor(0)))
+            cursor = Cursor(cursor.epoch, cursor.round + 1 + rounds)
+        current = _Round(self, cursor)
+        return (
+            cursor._replace(history=(*current.past, (self.layout, current.first_step + steps)))
+            if steps
+            else cursor
+        )
+
+    def chunks(self, cursor: Cursor, worker: int, workers: int, most_records: int) -> Iterator[Chunk]:
+        """Of the steps from `cursor` on, every `workers`-th one, starting with number `worker`."""
+        if self.steps_left(cursor) == 0:
+            return
+        count = max(1, min(most_records, 8 * self.order.size) // self.layout.batch_size)
+        while cursor.round != self.extent.rounds:
+            current = _Round(self, cursor)
+            steps = range(current.first_step, current.deal.steps_of(self.rank))
+            own = steps[worker::workers]
+            for at in range(0, len(own), count):
+                part = own[at : at + count]
+                yield self._chunk(current, np.arange(part.start, part.stop, part.step))
+            cursor, worker = Cursor(cursor.epoch, cursor.round + 1), (worker - len(steps)) % workers
+
+    def _steps_in(self, cursor: Cursor) -> int:
+        current = _Round(self, cursor)
+        return max(0, current.deal.steps_of(self.rank) - current.first_step)
+
+    def _chunk(self, current: _Round, steps: np.ndarray) -> Chunk:
+        starts, sizes = current.deal.batches(self.rank, steps)
+        ends = sizes.cumsum()
+        positions = (starts - ends + sizes).repeat(sizes) + np.arange(ends[-1])
+        if positions.max() >= current.deal.total:
+            positions %= current.deal.total
+        for leftover in reversed(current.leftovers):
+            positions = leftover[positions]
+        size, first_pass = self.order.size, self.extent.first_pass(*current.cursor[:2])
+        numbers = positions // size
+        is_one_pass = numbers.min() == numbers.max()
+        passes: list[tuple[int, slice | np.ndarray]] = []
+        for number in [int(numbers[0])] if is_one_pass else np.unique(numbers).tolist():
+            rows, start = slice(None) if is_one_pass else numbers == number, number * size
+            cuts = current.first_deal.cuts(start, start + size) if self.order.window else None
+            cuts = None if cuts is None else cuts - start
+            positions[rows] = self.order.ids(positions[rows] - start, first_pass + number, cuts)
+            passes.append((first_pass + number, rows))
+        return Chunk(positions, ends.tolist(), passes)

@@ -1,0 +1,152 @@
+"""The steps of an order. Each maps positions in its output to positions in its input.
+
+`boundaries` takes the positions where storage blocks begin in the input, ending with its size, and gives
+the same for the output.
+"""
+
+import hashlib
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .hashing import key_of, keys_for
+from .intervals import Intervals
+from .permutation import SMALL, permute
+
+
+class Stage(ABC):
+    size: int
+
+    @abstractmethod
+    def inputs(self, positions: np.ndarray, epoch: int) -> np.ndarray: ...
+
+    @abstractmethod
+    def signature(self) -> tuple[Any, ...]:
+        """Equal for stages that give the same order."""
+
+    def boundaries(self, before: np.ndarray) -> np.ndarray | None:
+        return None
+
+
+class Ranges(Stage):
+    def __init__(self, starts: list[int], stops: list[int]) -> None:
+        self._runs = Intervals(starts, stops)
+        self.size = self._runs.size
+
+    def inputs(self, positions: np.ndarray, epoch: int) -> np.ndarray:
+        return self._runs[positions]
+
+    def signature(self) -> tuple[Any, ...]:
+        return "ranges", self._runs.starts.tolist(), self._runs.stops.tolist()
+
+    def boundaries(self, before: np.ndarray) -> np.ndarray:
+        runs = zip(self._runs.starts, self._runs.stops, self._runs.firsts)
+        inside = [before[(before > start) & (before < stop)] - start + first for start, stop, first in runs]
+        return np.unique(np.concatenate([self._runs.firsts, *inside]))
+
+
+class Pick(Stage):
+    def __init__(self, indices: np.ndarray) -> None:
+        self.indices, self.size = indices, len(indices)
+
+    def inputs(self, positions: np.ndarray, epoch: int) -> np.ndarray:
+        return self.indices[positions]
+
+    def signature(self) -> tuple[Any, ...]:
+        return "pick", hashlib.blake2b(self.indices.astype("<i8").tobytes(), digest_size=16).hexdigest()
+
+    def boundaries(self, before: np.ndarray) -> np.ndarray | None:
+        return None if (np.diff(self.indices) < 0).any() else np.unique(self.indices.searchsorted(before))
+
+
+@dataclass
+class Part(Stage):
+    """A run of one fixed permutation. `in_file_order` lists the same members so that blocks are read once."""
+
+    whole: int
+    start: int
+    size: int
+    seed: int
+    in_file_order: bool
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_sorted"}
+
+    @cached_property
+    def _sorted(self) -> Pick:
+        return Pick(np.sort(self._members(np.arange(self.size))))
+
+    def _members(self, positions: np.ndarray) -> np.ndarray:
+        return permute(positions + self.start, self.whole, key_of("split", self.seed))
+
+    def inputs(self, positions: np.ndarray, epoch: int) -> np.ndarray:
+        return self._sorted.indices[positions] if self.in_file_order else self._members(positions)
+
+    def signature(self) -> tuple[Any, ...]:
+        return "part", self.start, self.size, self.seed, self.in_file_order
+
+    def boundaries(self, before: np.ndarray) -> np.ndarray | None:
+        return self._sorted.boundaries(before) if self.in_file_order else None
+
+
+@dataclass
+class FullShuffle(Stage):
+    size: int
+    seed: int
+
+    def inputs(self, positions: np.ndarray, epoch: int) -> np.ndarray:
+        return permute(positions, self.size, key_of("shuffle", self.seed, epoch))
+
+    def signature(self) -> tuple[Any, ...]:
+        return "shuffle", self.seed
+
+
+class WindowShuffle(Stage):
+    """Blocks in a shuffled order, then each window of that sequence permuted.
+
+    `blocks` is their boundaries, or their length where storage does not decide it.
+    """
+
+    def __init__(self, size: int, seed: int, window: int, blocks: np.ndarray | int) -> None:
+        self.size, self.seed, self.window, self._blocks = size, seed, window, blocks
+        self._latest: tuple[int, Intervals] | None = None
+
+    def inputs(self, positions: np.ndarray, epoch: int, cuts: np.ndarray | None = None) -> np.ndarray:
+        """No window crosses one of the `cuts`, so readers that part there share one block at most."""
+        edges = np.concatenate([[0], [] if cuts is None else cuts, [self.size]]).astype(np.int64)
+        run = edges.searchsorted(positions, "right") - 1
+        offsets = (positions - edges[run]) % self.window
+        starts, first, window_of = np.unique(positions - offsets, return_index=True, return_inverse=True)
+        sizes = np.minimum(self.window, edges[run[first] + 1] - starts)
+        keys = keys_for(key_of("window", self.seed, epoch), starts)
+        if self.window <= SMALL // 8:
+            places = np.arange(self.window)
+            hashes = keys_for(0, keys[:, None] + places.astype(np.uint64))
+            hashes[places >= sizes[:, None]] = np.iinfo(np.uint64).max
+            offsets = hashes.argsort(axis=1)[window_of, offsets]
+        else:
+            for number, (size, key) in enumerate(zip(sizes.tolist(), keys.tolist())):
+                rows = window_of == number
+                offsets[rows] = permute(offsets[rows], size, key)
+        return self._through_blocks(starts[window_of] + offsets, epoch)
+
+    def _through_blocks(self, positions: np.ndarray, epoch: int) -> np.ndarray:
+        key, blocks = key_of("blocks", self.seed, epoch), self._blocks
+        if isinstance(blocks, int):
+            count = self.size // blocks
+            whole = positions < count * blocks
+            block, offset = np.divmod(positions[whole], blocks)
+            positions[whole] = permute(block, count, key) * blocks + offset
+            # The rotation moves the short last block, and every boundary, from epoch to epoch.
+            return (positions + key % self.size) % self.size
+        latest = self._latest
+        if latest is None or latest[0] != epoch:
+            order = permute(np.arange(len(blocks) - 1), len(blocks) - 1, key)
+            self._latest = latest = epoch, Intervals(blocks[order], blocks[order + 1])
+        return latest[1][positions]
+
+    def signature(self) -> tuple[Any, ...]:
+        return "window", self.seed, self.window, Pick(np.atleast_1d(self._blocks)).signature()

@@ -1,0 +1,1 @@
+"""Between payloads and NumPy columns: specs, parsing, inference and encoding. No torch."""

@@ -1,0 +1,79 @@
+"""Dtypes by name, and conversions that refuse to change a value."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+TEXT = ("bytes", "str")
+# NumPy lacks these, so their bits travel in a one-field record that bears the torch dtype's name.
+_TORCH_ONLY = {"bfloat16": "<i2", "float8_e5m2": "u1", "float8_e4m3fn": "u1"}
+_ALIASES = {"string": "bytes", "byte": "bytes", "float": "float32", "int": "int64", "long": "int64"}
+
+
+def dtype_name(dtype: Any) -> str:
+    """The name of a string, torch or NumPy dtype."""
+    if dtype in (bytes, str):
+        return dtype.__name__
+    name = str(dtype).removeprefix("torch.")
+    name = _ALIASES.get(name, name)
+    if name in TEXT or name in _TORCH_ONLY:
+        return name
+    try:
+        found = np.dtype(name if type(dtype).__module__ == "torch" or isinstance(dtype, str) else dtype)
+    except TypeError:
+        found = None
+    if dtype is None or found is None or found.kind not in "biufc" or not found.isnative:
+        raise ValueError(f'expected a little-endian numeric dtype, "bytes" or "str", found {dtype!r}')
+    return found.name
+
+
+def numpy_dtype(name: str) -> np.dtype:
+    return np.dtype([(name, _TORCH_ONLY[name])]) if name in _TORCH_ONLY else np.dtype(name)
+
+
+def name_of(array: np.ndarray) -> str:
+    return array.dtype.names[0] if array.dtype.names else array.dtype.name
+
+
+def is_tensor(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def as_array(value: Any) -> np.ndarray:
+    """Like `np.asarray`, for tensors on any device and of any dtype too."""
+    if not is_tensor(value):
+        return np.asarray(value)
+    name = str(value.dtype).removeprefix("torch.")
+    if name not in _TORCH_ONLY:
+        return value.numpy(force=True)
+    bits = value.detach().view(getattr(sys.modules["torch"], np.dtype(_TORCH_ONLY[name]).name))
+    return bits.numpy(force=True).view(numpy_dtype(name))
+
+
+def widened(array: np.ndarray) -> np.ndarray:
+    """bfloat16 as float32. Other arrays are returned as they are."""
+    if name_of(array) != "bfloat16":
+        return array
+    return np.asarray(array.view("<u2").astype(np.uint32) << np.uint32(16)).view(np.float32)
+
+
+def cast(array: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray | None]:
+    """The array in another dtype, and which values did not survive, if any. Floats may be rounded."""
+    if name_of(array) == name:
+        return array, None
+    array = widened(array)
+    if array.dtype.kind not in "biufc" or (array.dtype.kind == "c" and not name.startswith("complex")):
+        return array, np.ones(array.shape, bool)
+    if name in _TORCH_ONLY:
+        import torch
+
+        return as_array(torch.tensor(array).to(getattr(torch, name))), None
+    with np.errstate(all="ignore"):
+        result = array.astype(name)
+        if result.dtype.kind in "fc":
+            lost = np.isinf(result) & np.isfinite(array)
+        else:
+            lost = (result.astype(array.dtype) != array) | ((result < 0) != (array < 0))
+    return result, lost if lost.any() else None

@@ -1,0 +1,86 @@
+"""What every feature spec provides."""
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import MISSING, fields
+from typing import Any
+
+from .columns import Column
+from .slots import Context, Slot
+
+
+class Spec(ABC):
+    """How one feature is read and written. Specs are frozen dataclasses, and their repr is valid code."""
+
+    _is_random = False
+    """Whether `_decode` needs `Context.keys`."""
+    _is_direct = False
+    """Whether the array of the only slot is already the column, so that `_decode` can be skipped."""
+
+    @abstractmethod
+    def _slots(self, key: str) -> list[Slot]: ...
+
+    @abstractmethod
+    def _decode(self, parsed: list[Any], context: Context) -> Column:
+        """From the result for each slot. A row that does not fit raises `RowFault`."""
+
+    @abstractmethod
+    def _encode(self, value: Any) -> Any:
+        """A sample's value as a plain one (see `encode.py`). One that does not fit raises `FeatureError`."""
+
+    def _write(self, key: str, value: Any, features: dict[str, Any], lists: dict[str, Any]) -> None:
+        features[key] = self._encode(value)
+
+    @abstractmethod
+    def _describe(self) -> str:
+        """A sample's dtype and shape, as in `float32[?, 4]`."""
+
+    def _set(self, **values: Any) -> None:
+        vars(self).update(values)
+
+    def __repr__(self) -> str:
+        shown = [
+            _literal(value) if field.default is MISSING else f"{field.name}={_literal(value)}"
+            for field in fields(self)  # type: ignore[arg-type]
+            if repr(value := getattr(self, field.name)) != repr(field.default)
+        ]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+Features = Mapping[str, Any]
+"""Names to specs, or to `Features` whose keys in the file are joined by slashes."""
+
+
+def leaves(features: Features, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Spec]]:
+    for name, spec in features.items():
+        if isinstance(name, str) and isinstance(spec, Mapping):
+            yield from leaves(spec, (*path, name))
+        elif isinstance(name, str) and isinstance(spec, Spec):
+            yield (*path, name), spec
+        else:
+            raise TypeError(
+                f"features must map names to specs such as FixedLenFeature((), 'int64'), "
+                f"found {name!r}: {spec!r}"
+            )
+
+
+def checked_shape(shape: Any, *, is_raw: bool = False) -> tuple[Any, ...]:
+    """A raw shape may also hold one -1 and the names of int64 features."""
+    sizes = shape if isinstance(shape, list | tuple) else (shape,)
+    sizes = tuple(size if is_raw and isinstance(size, str) else operator.index(size) for size in sizes)
+    if sizes.count(-1) > is_raw or any(isinstance(size, int) and size < -1 for size in sizes):
+        remedy = "only one size may be -1" if is_raw else "use VarLenFeature for a length that varies"
+        raise ValueError(f"{shape!r} is not a valid shape: {remedy}")
+    return sizes
+
+
+def described(dtype: str, shape: tuple[Any, ...]) -> str:
+    sizes = ", ".join(str(size) if isinstance(size, int) and size >= 0 else "?" for size in shape)
+    return f"{dtype}[{sizes}]" if shape else dtype
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_literal, value))}]"
+    return f"float('{value}')" if isinstance(value, float) and value - value != 0 else repr(value)

@@ -1,0 +1,31 @@
+"""The messages of `tf.train`, without TensorFlow."""
+
+from typing import Any as _Any
+
+from ._messages import build_examples as _build_examples
+
+__all__ = [
+    "BytesList",
+    "Example",
+    "Feature",
+    "FeatureList",
+    "FeatureLists",
+    "Features",
+    "FloatList",
+    "Int64List",
+    "SequenceExample",
+]
+
+_classes = _build_examples(with_maps=True)
+for _class in _classes.values():
+    _class.__module__ = __name__  # Lets messages be pickled.
+
+BytesList: _Any = _classes["BytesList"]
+Example: _Any = _classes["Example"]
+Feature: _Any = _classes["Feature"]
+FeatureList: _Any = _classes["FeatureList"]
+FeatureLists: _Any = _classes["FeatureLists"]
+Features: _Any = _classes["Features"]
+FloatList: _Any = _classes["FloatList"]
+Int64List: _Any = _classes["Int64List"]
+SequenceExample: _Any = _classes["SequenceExample"]
