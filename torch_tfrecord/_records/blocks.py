@@ -92,10 +92,10 @@ class Blocks:
             )
 
         start, end = wanted[0] - whole[0], wanted[1] - whole[0]
-        key = (file.name, file.version, "records", *whole)
+        key = (file.identity, file.version, "records", *whole)
         if whole[1] - whole[0] <= _LARGEST_BLOCK:
             if self._cache and (index.compression or not file.is_local):
-                return self._cache.read(key, start, end, lambda: read(*whole))
+                return self._cache._read(key, start, end, lambda: read(*whole))
             if remember:
                 return memoryview(self._recent.get(key) or self._recent.put(key, read(*whole)))[start:end]
         return read(*wanted)

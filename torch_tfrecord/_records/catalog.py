@@ -32,7 +32,8 @@ class Catalog:
         if counts is None or not files or files[0].is_local or next(sidecars_beside(files[0]), None):
             self.indexes = list(indexer.index_all(files, self._sidecars))
         else:
-            self.indexes = [indexer.cached(file) for file in files]
+            # Not even cached indexes: blocks decide the order, which every machine must agree on.
+            self.indexes = [None] * len(files)
         self.counts = [index.count if index else counts[n] for n, index in enumerate(self.indexes)]  # type: ignore[index]
         self.first_ids = np.cumsum([0, *self.counts])
         self._table_starts = np.cumsum([0, *(index.count + 1 if index else 0 for index in self.indexes)])
@@ -59,7 +60,7 @@ class Catalog:
 
     def table(self) -> np.ndarray:
         if self._table is None:
-            names = [file.name for file in self.files]
+            names = [file.identity for file in self.files]
             self._table, self._table_is_stored = load_table(names, self.indexes, self._stored_offsets)
         return self._table
 

@@ -24,6 +24,11 @@ class File(ABC):
     has_ranges = True
     """False where reading any part costs as much as reading from the start."""
 
+    @property
+    def identity(self) -> str:
+        """What caches know the file by. Remote files on different servers can share a name."""
+        return self.name
+
     @abstractmethod
     def read(self, start: int, size: int) -> bytes:
         """The bytes from `start`, fewer than `size` only at the end. Raises if the file has changed."""

@@ -112,11 +112,11 @@ def _find_in(folder: str, file: File, options: StorageOptions) -> File:
 
 
 def _entry_path(file: File) -> str:
-    return os.path.join(cache_root(), "indexes", digest_of(file.name))
+    return os.path.join(cache_root(), "indexes", digest_of(file.identity))
 
 
 def _stamp(file: File, sidecar: File | None) -> str:
-    return digest_of(file.size, file.version, sidecar and (sidecar.name, sidecar.version))
+    return digest_of(file.size, file.version, sidecar and (sidecar.identity, sidecar.version))
 
 
 def _from_sidecar(file: File, named: File | None) -> Scan | None:

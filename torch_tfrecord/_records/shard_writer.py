@@ -26,6 +26,10 @@ class ShardWriter:
             raise ValueError(f"max_shard_bytes must be positive, found {max_shard_bytes}")
         self._max_shard_bytes, self._storage_options = max_shard_bytes, storage_options
         self._path = path if is_url(path) else os.path.abspath(local_path(path))
+        if is_url(path):
+            from . import remote
+
+            remote.check_writable(path, storage_options)
         if not max_shard_bytes and os.path.isdir(self._path):
             raise IsADirectoryError(f"{self._path} is a folder; name the file to write")
         self._streams: list[BinaryIO] = []

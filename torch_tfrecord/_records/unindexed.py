@@ -81,8 +81,8 @@ def _fetch(file: File, start: int, end: int, cache: "ShardCache | None") -> byte
         if cache is None:
             return file.read(low, high - low)
         return bytes(
-            cache.read(
-                (file.name, file.version, "bytes", at), low - at, high - at, lambda: file.read(at, step)
+            cache._read(
+                (file.identity, file.version, "bytes", at), low - at, high - at, lambda: file.read(at, step)
             )
         )
 

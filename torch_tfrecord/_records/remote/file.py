@@ -1,0 +1,125 @@
+"""One version of a remote object."""
+
+import uuid
+from collections import deque
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from ..cache_folder import digest_of
+from ..faults import FileChangedError
+from ..files import File
+from .driver import Driver, Listing, Stat
+from .retrying import Changed
+from .storage import Storage
+from .urls import Url, redact
+
+_PIECE = 4 << 20
+_PIECES_AHEAD = 8
+
+
+class RemoteFile(File):
+    is_local = False
+    _siblings: Listing | None = None
+
+    def __init__(self, storage: Storage, url: Url, stat: Stat, siblings: Listing | None = None) -> None:
+        """`siblings`, the listing that found this file, spares `beside` its requests."""
+        self._storage, self._url, self._stat, self._siblings = storage, url, stat, siblings
+        self.name, self.size, self.has_ranges = redact(url.text), stat.size, stat.has_ranges
+        # Without a tag, nothing that an earlier run cached can be trusted.
+        self.version = stat.tag or uuid.uuid4().hex
+        self._identity = digest_of(storage.place, url.unsigned())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_siblings"}
+
+    @property
+    def identity(self) -> str:
+        return self._identity
+
+    def beside(self, name: str) -> File | None:
+        url, stat = self._url.parent.child(name), None
+        if self._siblings:
+            if name not in self._siblings.files:
+                return None
+            stat = self._siblings.files[name]
+        try:
+            stat = stat or self._storage.request(url, lambda driver: driver.stat(url))
+        except ConnectionError:
+            raise
+        except OSError:  # Not only 404: a signature for one file is refused for any other.
+            return None
+        return RemoteFile(self._storage, url, stat) if stat else None
+
+    def read(self, start: int, size: int) -> bytes:
+        end = min(start + size, self.size)
+        if end - start > 2 * _PIECE and self.has_ranges:
+            return b"".join(self._fetched_ahead(start, end))
+        if self.has_ranges or end - start <= _PIECE:
+            return self._range(start, end)
+        pieces = []
+        with closing(self._streamed(start)) as stream:
+            while start < end:
+                pieces.append(next(stream)[: end - start])
+                start += len(pieces[-1])
+        return b"".join(pieces)
+
+    def chunks(self) -> Iterator[bytes]:
+        if self.size <= _PIECE:
+            return map(self._range, [0] * bool(self.size), [self.size])
+        return self._fetched_ahead(0, self.size) if self.has_ranges else self._streamed(0)
+
+    def _range(self, start: int, end: int) -> bytes:
+        def send(driver: Driver) -> bytes:
+            if not (data := driver.read(self._url, self._stat, start, end)):
+                raise ConnectionError("the server sent no data")
+            return data[: end - start]
+
+        pieces = []
+        with self._noticing_changes():
+            while start < end:  # A server may send less than was asked for.
+                pieces.append(self._storage.request(self._url, send))
+                start += len(pieces[-1])
+        return b"".join(pieces)
+
+    def _fetched_ahead(self, start: int, end: int) -> Iterator[bytes]:
+        pool = ThreadPoolExecutor(_PIECES_AHEAD, "torch_tfrecord-fetch")
+        requests = (pool.submit(self._range, at, min(at + _PIECE, end)) for at in range(start, end, _PIECE))
+        try:
+            pending = deque(islice(requests, _PIECES_AHEAD))
+            while pending:
+                piece = pending.popleft().result()
+                pending.extend(islice(requests, 1))
+                yield piece
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _streamed(self, start: int) -> Generator[bytes, None, None]:
+        """One download. After a failure it begins again, and passes over what was already handed out."""
+        stream: Generator[bytes, None, None] | None = None
+
+        def send(at: int, driver: Driver) -> bytes:
+            nonlocal stream
+            current, stream = stream or driver.stream(self._url, self._stat, at), None
+            piece, stream = next(current), current
+            return piece
+
+        try:
+            while start < self.size:
+                with self._noticing_changes():
+                    piece = self._storage.request(self._url, partial(send, start))
+                start += len(piece)
+                yield piece
+        finally:
+            if stream:
+                stream.close()
+
+    @contextmanager
+    def _noticing_changes(self) -> Iterator[None]:
+        try:
+            yield
+        except (Changed, FileNotFoundError):
+            raise FileChangedError.about(self.name) from None
