@@ -1,4 +1,6 @@
 import os
+import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -49,3 +51,13 @@ def cases():
 @pytest.fixture
 def corpus():
     return shared_folder("corpus")
+
+
+@pytest.fixture
+def tensorflow_python():
+    """An interpreter that has TensorFlow, which only ever runs in a process of its own."""
+    if path := os.environ.get("TENSORFLOW_PYTHON"):
+        return path
+    if find_spec("tensorflow") is None:
+        pytest.skip("TensorFlow is not installed, and TENSORFLOW_PYTHON is not set")
+    return sys.executable

@@ -27,6 +27,7 @@ from .text import read_names
 
 PIXELS = 3 * 32 * 32
 _BASE_URL = "https://www.cs.toronto.edu/~kriz/"
+_ARCHIVE_ERRORS: tuple[type[Exception], ...] = (tarfile.TarError, OSError, EOFError, *LIBRARY_ERRORS)
 _PICKLED = "this is CIFAR's pickled Python version, which is never loaded; use the binary version"
 _PICKLED_NAMES = {
     "cifar-10-batches-py",
@@ -190,7 +191,7 @@ def _archive_members(file: File, train: bool, limits: Limits) -> dict[str, File]
                     members[name] = MemoryFile(f"{file.name}/{name}", archive.extractfile(member).read())  # type: ignore[union-attr]
         while stream.read(1 << 20):  # gzip checks its CRC at the end, and CIFAR has no other.
             pass
-    except (tarfile.TarError, OSError, EOFError, *LIBRARY_ERRORS) as error:
+    except _ARCHIVE_ERRORS as error:
         raise CorruptRecordError(f"{file.name}: the archive is damaged ({error})") from None
     return members
 
