@@ -11,11 +11,13 @@ from .loading import Skipped
 from .plan import Plan
 from .reading import Reader, read_steps
 from .streams import read_stream
+from .under_accelerate import refuse_losses
 
 _STATE_VERSION = 1
 
 
 def begin_pass(plan: Plan, clock: EpochClock) -> "StreamPass | Pass":
+    refuse_losses(plan)
     worker = get_worker_info()
     reader = Reader(plan.current_shard(), *((worker.id, worker.num_workers) if worker else ()))
     if plan.stream_steps:

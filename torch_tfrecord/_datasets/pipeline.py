@@ -22,6 +22,7 @@ from .ranks import AutomaticShard, Shard
 from .streams import Filter, FlatMap
 from .tasks import Task
 from .transforms import AsTuple, Map, WithIds
+from .under_accelerate import refuse_losses
 
 
 class Pipeline:
@@ -143,6 +144,14 @@ class IterableDataset(Pipeline, torch.utils.data.IterableDataset):
     def __iter__(self) -> Iterator[Any]:
         return begin_pass(self._plan, self._clock)
 
+    def set_epoch(self, epoch: int) -> None:
+        refuse_losses(self._plan)  # Accelerate calls this on every rank, though only one may iterate.
+        super().set_epoch(epoch)
+
+    def __getstate__(self) -> dict[str, Any]:
+        refuse_losses(self._plan)  # A spawned worker cannot tell.
+        return vars(self)
+
     def __len__(self) -> int:
         if not self._plan.batching and not self._plan.stream_steps:
             raise TypeError(
@@ -204,7 +213,7 @@ class MapDataset(Pipeline, torch.utils.data.Dataset):
         passes: list[tuple[int, Any]] = [(self._clock.assigned, slice(None))]
         if self._visits and not self._clock.generation:
             # Each rank counts for itself, so the rank keeps two of them from drawing the same crop.
-            shard = self._rank.current()
+            shard = self._rank.of_process()
             epochs = self._visits.epochs(positions) * shard.world_size + shard.rank
             passes = [(epoch, epochs == epoch) for epoch in np.unique(epochs).tolist()]
         return list(samples_of(plan, read(plan, Task(ids, plan.keys(ids, passes)), at_least)))

@@ -57,7 +57,7 @@ def read_stream(plan: Plan, epoch: int, reader: Reader) -> Generator[Any, None, 
     if (
         reader.shard.world_size > 1
         and reader.shard.remainder != "keep"
-        and not _is_endless(plan, plan.stream_steps, Take)
+        and not is_endless(plan, plan.stream_steps, Take)
     ):
         raise ValueError(
             "filter and flat_map leave ranks with unequal steps, which hangs distributed training; "
@@ -72,7 +72,7 @@ def read_stream(plan: Plan, epoch: int, reader: Reader) -> Generator[Any, None, 
             yield value
 
 
-def _is_endless(plan: Plan, steps: tuple[Any, ...], ignored: Any = ()) -> bool:
+def is_endless(plan: Plan, steps: tuple[Any, ...], ignored: Any = ()) -> bool:
     for step in reversed(steps):
         if isinstance(step, Take) and not isinstance(step, ignored):
             return False
@@ -140,7 +140,7 @@ class _Stream:
 
     def _share_of(self, size: int, steps: tuple[Any, ...]) -> int:
         reader = self.reader
-        if reader.shard.world_size * reader.workers > 1 and not _is_endless(self.plan, steps):
+        if reader.shard.world_size * reader.workers > 1 and not is_endless(self.plan, steps):
             raise ValueError(
                 "several readers cannot count over the whole of a filtered dataset; "
                 "call take or skip before filter and flat_map, or after an endless repeat()"

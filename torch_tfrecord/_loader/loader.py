@@ -1,12 +1,14 @@
 """A DataLoader that fetches whole batches on threads, shards over ranks and resumes."""
 
+import math
 import os
+import sys
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import repeat, takewhile
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch.utils.data import DataLoader, IterableDataset
@@ -18,7 +20,7 @@ from .._datasets.objects import ObjectSource
 from .._datasets.pipeline import IterableDataset as OurIterableDataset
 from .._datasets.pipeline import Pipeline, steps_per_epoch
 from .._datasets.plan import Plan
-from .._datasets.ranks import Shard
+from .._datasets.ranks import ACCELERATE, Shard
 from .._datasets.reading import Reader, read_steps
 from .._datasets.streams import read_stream
 from .._datasets.threads import map_ahead
@@ -26,6 +28,7 @@ from .._order.dealing import Remainder
 from .._order.hashing import key_of
 from .._order.order import Order
 from .._order.schedule import Cursor, Schedule
+from . import under_lightning
 from .sampling import LoaderSampler, is_rank_aware, sampled_order
 from .state import decode_state, encode_state
 from .workers import WorkerPool
@@ -40,6 +43,8 @@ class _Progress:
     schedule: Schedule | None = None
     """None until a pass begins here."""
     steps: int = 0
+    counted: int = 0
+    """The batches of this epoch that Lightning had counted before this pass."""
 
 
 class Loader(DataLoader):
@@ -110,6 +115,24 @@ class Loader(DataLoader):
         object.__setattr__(self, "sampler", LoaderSampler(self._clock, self.shuffle, sampler))
         object.__setattr__(self, "batch_sampler", None)
 
+    @property
+    def dataset(self) -> Any:
+        # Accelerate takes this to build a stock DataLoader, which would have neither our order nor our state.
+        if sys._getframe(1).f_globals.get("__name__") == ACCELERATE:
+            raise TypeError(
+                "Accelerate would replace this Loader with a stock one. It splits itself over ranks, so "
+                "leave it out of prepare, move batches to accelerator.device yourself, and resume with "
+                "load_state_dict rather than by skipping batches; or give Accelerate a stock DataLoader"
+            )
+        return vars(self)["dataset"]
+
+    @dataset.setter
+    def dataset(self, dataset: Any) -> None:
+        vars(self)["dataset"] = dataset
+
+    def __getitem__(self, index: Any) -> NoReturn:
+        raise TypeError("a Loader has no indices; where a dataset is expected, pass the dataset itself")
+
     def _make_plan(self) -> Plan:
         dataset: Any = self.dataset
         if isinstance(dataset, IterableDataset) and type(dataset).__iter__ is not OurIterableDataset.__iter__:
@@ -131,10 +154,12 @@ class Loader(DataLoader):
 
     def __len__(self) -> int:
         """This rank's batches in a whole epoch."""
-        plan = self._plan
-        if self._sampler is not None:
-            plan = replace(plan, order=Order(len(self._sampler)))
-        return steps_per_epoch(plan, self._shard())
+        under_lightning.ensure_state_is_loaded()
+        return steps_per_epoch(self._sized_plan(), self._shard())
+
+    def _sized_plan(self) -> Plan:
+        """Right for counting steps, without drawing from the sampler."""
+        return self._plan if self._sampler is None else replace(self._plan, order=Order(len(self._sampler)))
 
     def set_epoch(self, epoch: int) -> None:
         """Numbers the next pass. Naming the epoch of a loaded state keeps its position."""
@@ -142,19 +167,26 @@ class Loader(DataLoader):
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch handed out, as plain values that are the same on every rank."""
-        self._require_resumable()
+        if not (loop := under_lightning.saving_loop()):  # Lightning's checkpoints must not fail on a filter.
+            self._require_resumable()
         progress = self._current_progress()
         cursor = progress.cursor if progress else Cursor(self._clock.upcoming)
-        if progress and progress.schedule:
-            cursor = progress.schedule.advanced(cursor, progress.steps)
+        if progress and progress.schedule and not self._plan.stream_steps:
+            steps = progress.steps
+            if loop:
+                steps = max(0, min(steps, under_lightning.batches_trained(loop) - progress.counted))
+            cursor = progress.schedule.advanced(cursor, steps)
         return encode_state(cursor, self._fingerprint())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass continue from there, on any number of ranks, workers or threads."""
-        self._require_resumable()
+        if not (loop := under_lightning.loading_loop()):
+            self._require_resumable()
         cursor, fingerprint = decode_state(state)
         if fingerprint != self._fingerprint():
             raise ValueError("this state is from other data, or from another seed, selection or repeat of it")
+        if cursor.round >= (self._plan.extent.rounds or math.inf):
+            raise ValueError("this state is damaged: it is past the dataset's last repeat")
         if (
             is_rank_aware(self._sampler)
             and cursor.history
@@ -163,6 +195,21 @@ class Loader(DataLoader):
             raise ValueError("with a sampler that shards by itself, a state needs the same batch size")
         self._clock.resume_in(cursor.epoch - 1)
         self._progress = _Progress(cursor, self._clock.generation)
+        if loop:
+            self._resume_under_lightning(loop, cursor)
+
+    def _resume_under_lightning(self, loop: Any, cursor: Cursor) -> None:
+        length = steps_left = None
+        if self._plan.stream_steps:
+            if under_lightning.is_mid_epoch(loop):
+                warnings.warn(
+                    "a Loader has no position after filter or flat_map, so this epoch starts again",
+                    stacklevel=1,
+                )
+        elif self._sampler is None or hasattr(self._sampler, "__len__"):
+            schedule = self._sized_plan().schedule(self._shard(), max(1, self.num_workers))
+            length, steps_left = schedule.steps_left(Cursor(0)), schedule.steps_left(cursor)
+        under_lightning.align(loop, cursor.epoch, length, steps_left)
 
     def _fingerprint(self) -> str:
         if self._sampler is None:
@@ -187,6 +234,8 @@ class Loader(DataLoader):
 
     def __iter__(self) -> Generator[Any, None, None]:  # type: ignore[override]
         # A generator, so the epoch binds at the first batch: Lightning calls set_epoch after iter.
+        if (epoch := under_lightning.early_epoch()) is not None:
+            self.set_epoch(epoch)
         loaded = self._current_progress()
         cursor = loaded.cursor if loaded and not loaded.schedule else Cursor(self._clock.upcoming)
         self._clock.resume_in(cursor.epoch)
@@ -195,6 +244,7 @@ class Loader(DataLoader):
             plan = replace(plan, order=sampled_order(plan.order, self._sampler, self.seed, cursor.epoch))
         schedule = plan.schedule(shard, max(1, self.num_workers))
         self._progress = progress = _Progress(cursor, self._clock.generation, schedule)
+        progress.counted = under_lightning.batches_before_pass()
         total = None if plan.stream_steps else schedule.steps_left(cursor)
         if total == 0:
             return

@@ -1,0 +1,216 @@
+"""Lightning data modules. They need the extra `lightning`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
+
+try:
+    from lightning.pytorch import LightningDataModule
+except ModuleNotFoundError as error:
+    if (error.name or "").partition(".")[0] != "lightning":
+        raise
+    raise ModuleNotFoundError(
+        "torch_tfrecord.lightning needs Lightning: pip install 'torch-tfrecord[lightning]'", name=error.name
+    ) from None
+
+from ._datasets.cifar import CifarBinaryDataset
+from ._datasets.tfrecord import TFRecordDataset
+from ._images import Crop
+from ._loader.loader import Loader
+from ._records.paths import Paths
+from ._schema.spec import Features
+
+__all__ = ["CifarDataModule", "TFRecordDataModule"]
+
+_Function = Callable[[Any], Any] | None
+_Spec = Features | Sequence[str] | None
+
+
+class _DataModule(LightningDataModule):
+    """It has no state of its own: Lightning checkpoints that of the training `Loader`."""
+
+    def __init__(
+        self,
+        val_size: float,
+        batch_size: int,
+        eval_batch_size: int | None,
+        shuffle: bool | int,
+        seed: int,
+        split_seed: int,
+        drop_last: bool,
+        loader_options: dict[str, Any],
+    ) -> None:
+        super().__init__()
+        if val_size < 0 or (isinstance(val_size, float) and not val_size < 1):
+            raise ValueError(f"val_size must be a count, or a fraction below 1, found {val_size}")
+        self.val_size, self.batch_size, self.eval_batch_size = val_size, batch_size, eval_batch_size
+        self.shuffle, self.seed, self.split_seed, self.drop_last = shuffle, seed, split_seed, drop_last
+        self.loader_options = loader_options
+
+    def _split(self, dataset: Any) -> list[Any]:
+        """The training and validation parts. They depend only on the record count and `split_seed`."""
+        whole, size = dataset.num_records, self.val_size
+        count = max(1, round(size * whole)) if isinstance(size, float) else size
+        if count >= whole:
+            raise ValueError(f"val_size={size} leaves none of the {whole:,} records for training")
+        return dataset.split([whole - count, count], seed=self.split_seed)
+
+    def _training_loader(self, dataset: Any) -> Loader:
+        if self.val_size:
+            dataset = self._split(dataset)[0]
+        if self.shuffle:
+            dataset = dataset.shuffle(None if self.shuffle is True else self.shuffle, seed=self.seed)
+        options = {"seed": self.seed, "drop_last": self.drop_last, **self.loader_options}
+        return Loader(dataset, self.batch_size, **options)
+
+    def _evaluation_loader(self, dataset: Any) -> Loader:
+        options = {**self.loader_options, "remainder": "keep"}  # Padding would count a record twice.
+        return Loader(dataset, self.eval_batch_size or self.batch_size, **options)
+
+
+class TFRecordDataModule(_DataModule):
+    """`train`, `val`, `test` and `predict` are each what `TFRecordDataset` takes as `files`.
+
+    In place of `val`, `val_size` holds out a count or a fraction of `train`, chosen by `split_seed`.
+    `features` and `transform` are for training. The rest use `eval_features`, which defaults to `features`
+    unless that crops or flips at random, and `eval_transform`. `predict_features` suits unlabelled files.
+    `shuffle` may be a buffer size. `dataset_options` go to `TFRecordDataset`, and other keywords to `Loader`.
+    """
+
+    def __init__(
+        self,
+        train: Paths | None = None,
+        features: _Spec = None,
+        *,
+        val: Paths | None = None,
+        test: Paths | None = None,
+        predict: Paths | None = None,
+        val_size: float = 0,
+        batch_size: int = 32,
+        eval_batch_size: int | None = None,
+        eval_features: _Spec = None,
+        predict_features: _Spec = None,
+        transform: _Function = None,
+        eval_transform: _Function = None,
+        shuffle: bool | int = True,
+        seed: int = 0,
+        split_seed: int = 0,
+        drop_last: bool = False,
+        dataset_options: Mapping[str, Any] | None = None,
+        **loader_options: Any,
+    ) -> None:
+        super().__init__(
+            val_size, batch_size, eval_batch_size, shuffle, seed, split_seed, drop_last, loader_options
+        )
+        if val_size and (val is not None or train is None):
+            raise ValueError("val_size holds out part of train, so it needs train, and excludes val")
+        self.files = {"train": train, "val": val, "test": test, "predict": predict}
+        self.features, self.eval_features, self.predict_features = features, eval_features, predict_features
+        self.transform, self.eval_transform = transform, eval_transform
+        self.dataset_options = dict(dataset_options or {})
+
+    def prepare_data(self) -> None:
+        """Indexes the files into the cache, where the other ranks of this machine find them."""
+        stage = self.trainer.state.fn if self.trainer else None
+        held_out = "train" if self.val_size else "val"
+        needed = {"fit": ["train", "val"], "validate": [held_out], "test": ["test"], "predict": ["predict"]}
+        for name in needed[stage.value] if stage else self.files:
+            if (files := self.files[name]) is not None:
+                TFRecordDataset(files, **{**self.dataset_options, "parse": bytes})
+
+    def train_dataloader(self) -> Loader:
+        dataset = self._open("train", self.features)
+        return self._training_loader(dataset.map(self.transform) if self.transform else dataset)
+
+    def val_dataloader(self) -> Loader | list[Loader]:
+        if self.val_size:
+            return self._evaluation_loader(self._split(self._for_evaluation("train"))[1])
+        return [] if self.files["val"] is None else self._evaluation_loader(self._for_evaluation("val"))
+
+    def test_dataloader(self) -> Loader:
+        return self._evaluation_loader(self._for_evaluation("test"))
+
+    def predict_dataloader(self) -> Loader:
+        return self._evaluation_loader(self._for_evaluation("predict", self.predict_features))
+
+    def _open(self, name: str, features: _Spec) -> TFRecordDataset:
+        if (files := self.files[name]) is None:
+            raise ValueError(f"this TFRecordDataModule has no {name} files; pass {name}=")
+        return TFRecordDataset(files, features, **self.dataset_options)
+
+    def _for_evaluation(self, name: str, features: _Spec = None) -> Any:
+        features = features or self.eval_features
+        dataset = self._open(name, features or self.features)
+        if not features and dataset._plan.is_random:
+            raise ValueError(
+                "features crops or flips at random, which evaluation must not; "
+                "pass eval_features, with CenterCrop or no crop"
+            )
+        return dataset.map(self.eval_transform) if self.eval_transform else dataset
+
+
+class CifarDataModule(_DataModule):
+    """CIFAR-10 or CIFAR-100 under `root`. Test and predict both read the test set.
+
+    `val_size` holds out a count or a fraction of the training set, chosen by `split_seed`. `crop`, `flip` and
+    `transform` are for training, and `eval_transform` for the rest. `dataset_options` go to
+    `CifarBinaryDataset`, and other keywords to `Loader`.
+    """
+
+    def __init__(
+        self,
+        root: Paths,
+        *,
+        download: bool | Literal["cifar10", "cifar100"] = False,
+        val_size: float = 0.1,
+        batch_size: int = 32,
+        eval_batch_size: int | None = None,
+        crop: Crop | None = None,
+        flip: bool = False,
+        transform: _Function = None,
+        eval_transform: _Function = None,
+        shuffle: bool | int = True,
+        seed: int = 0,
+        split_seed: int = 0,
+        drop_last: bool = False,
+        dataset_options: Mapping[str, Any] | None = None,
+        **loader_options: Any,
+    ) -> None:
+        super().__init__(
+            val_size, batch_size, eval_batch_size, shuffle, seed, split_seed, drop_last, loader_options
+        )
+        self.root, self.download, self.crop, self.flip = root, download, crop, flip
+        self.transform, self.eval_transform = transform, eval_transform
+        self.dataset_options = dict(dataset_options or {})
+
+    @property
+    def classes(self) -> list[str]:
+        return self._open(False).classes
+
+    def prepare_data(self) -> None:
+        """Downloads and indexes the data, if need be."""
+        self._open(True)
+
+    def train_dataloader(self) -> Loader:
+        return self._training_loader(self._open(True, self.transform, crop=self.crop, flip=self.flip))
+
+    def val_dataloader(self) -> Loader | list[Loader]:
+        if not self.val_size:
+            return []
+        return self._evaluation_loader(self._split(self._open(True, self.eval_transform))[1])
+
+    def test_dataloader(self) -> Loader:
+        dataset = self._open(False, self.eval_transform)
+        if dataset._plan.fingerprint == self._open(True)._plan.fingerprint:
+            raise ValueError(
+                "root names the training files themselves; pass their folder, to find a test set"
+            )
+        return self._evaluation_loader(dataset)
+
+    def predict_dataloader(self) -> Loader:
+        return self.test_dataloader()
+
+    def _open(self, train: bool, transform: _Function = None, **augmentation: Any) -> CifarBinaryDataset:
+        # `download` also says which variant to read, and fetches nothing once the data is there.
+        return CifarBinaryDataset(
+            self.root, train, transform, download=self.download, **augmentation, **self.dataset_options
+        )
