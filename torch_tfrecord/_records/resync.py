@@ -11,10 +11,10 @@ import numpy as np
 from crc32c import crc32c
 
 from .files import Reader
-from .framing import FRAMING_SIZE, HEADER_SIZE, fault_in, mask, payload_length
+from .framing import FRAMING_SIZE, HEADER_SIZE, fault_in, mask, payload_length, scan
 
 _STEP = 1 << 20
-_FARTHEST_PAYLOAD = 256 << 20
+_FARTHEST_PAYLOAD = 64 << 20
 
 
 def intact_headers(data: bytes) -> np.ndarray:
@@ -54,15 +54,33 @@ def _candidates(read: Reader, start: int, stop: int) -> Iterator[int]:
 
 
 def _proven_end(read: Reader, damaged: int, size: int) -> int | None:
+    """Where the record ends: by its length if one bit mends that, by its payload's CRC, or by its length
+    as it stands. That comes last, since a wrong length can land on a later header."""
     header = read(damaged, HEADER_SIZE)
-    word = int.from_bytes(header, "little")
-    flips = ((word ^ 1 << bit).to_bytes(HEADER_SIZE, "little") for bit in range(64))
-    lengths = [int.from_bytes(header[:8], "little"), *filter(None, map(payload_length, flips))]
-    for end in (damaged + FRAMING_SIZE + length for length in lengths if length):
-        if end == size or (end < size and payload_length(read(end, HEADER_SIZE)) is not None):
-            return end
-    crc, done, stop = 0, damaged + HEADER_SIZE, min(size, damaged + _FARTHEST_PAYLOAD)
-    for end in _ends_to_try(read, damaged + FRAMING_SIZE, stop, size):
+
+    def end_for(length: int | None) -> int | None:
+        end = damaged + FRAMING_SIZE + (length or 0)
+        is_boundary = end == size or (end < size and payload_length(read(end, HEADER_SIZE)) is not None)
+        return end if length is not None and is_boundary else None
+
+    return (
+        end_for(mended_length(header))
+        or _end_by_crc(read, damaged, size)
+        or end_for(int.from_bytes(header[:8], "little") or None)
+    )
+
+
+def mended_length(header: bytes) -> int | None:
+    """The length in a header that is one flipped bit away from being intact."""
+    word = int.from_bytes(header[:HEADER_SIZE], "little")
+    flipped = ((word ^ 1 << bit).to_bytes(HEADER_SIZE, "little") for bit in range(8 * HEADER_SIZE))
+    lengths = map(payload_length, flipped) if len(header) >= HEADER_SIZE else ()
+    return next((length for length in lengths if length is not None), None)
+
+
+def _end_by_crc(read: Reader, damaged: int, size: int) -> int | None:
+    crc, done = 0, damaged + HEADER_SIZE
+    for end in _chain_starts(read, damaged + FRAMING_SIZE, min(size, damaged + _FARTHEST_PAYLOAD), size):
         while done < end - 4:
             data = read(done, min(_STEP, end - 4 - done))
             crc, done = crc32c(data, crc), done + len(data)
@@ -71,33 +89,41 @@ def _proven_end(read: Reader, damaged: int, size: int) -> int | None:
     return None
 
 
-def _ends_to_try(read: Reader, start: int, stop: int, size: int) -> Iterator[int]:
+def _chain_starts(read: Reader, start: int, stop: int, size: int) -> Iterator[int]:
     """The first header of each chain of frames, then the end of the file."""
+    has_room = start <= size
     while (found := next(_candidates(read, start, stop), None)) is not None:
         yield found
-        start = found
-        while start < stop and (length := payload_length(read(start, HEADER_SIZE))) is not None:
-            start += length + FRAMING_SIZE
+        _, start = _chain_end(read, found, stop)
         if start > size:
             start = found + 1
-    if stop == size:
+    if stop == size and has_room:
         yield size
+
+
+def _chain_end(read: Reader, start: int, stop: int) -> tuple[int, int]:
+    """The last intact header that follows from `start`, and where its frame ends."""
+    last, step = start, 4096
+    while start < stop:
+        starts, end = scan(read(start, step))
+        if not len(starts):
+            break
+        last, start, step = start + int(starts[-1]), start + end, min(4 * step, _STEP)
+    return last, start
 
 
 def _follow_chain(read: Reader, start: int, size: int) -> tuple[bool, int]:
     """Whether the frames from `start` are records rather than part of a payload, and where they stop."""
-    last = at = start
-    while at < size and (length := payload_length(read(at, HEADER_SIZE))) is not None:
-        last, at = at, at + length + FRAMING_SIZE
+    last, at = _chain_end(read, start, min(size, start + _FARTHEST_PAYLOAD))
     if at > size:
         return last > start, start + 1  # A cut file, if a whole record came first.
-    if at == size or (size - at < HEADER_SIZE and size - at != 4):  # Four bytes: an outer payload's CRC.
+    if at - start >= _FARTHEST_PAYLOAD or at == size:
         return True, at
-    header = read(at, HEADER_SIZE)
+    if size - at < HEADER_SIZE:
+        return size - at != 4, at  # Four bytes are an outer payload's CRC, and other stubs a cut header.
     # Frames in a payload stop cleanly and go on as other data. Damage leaves traces.
     is_damage = (
-        header in (bytes(HEADER_SIZE), b"\xff" * HEADER_SIZE)
-        or at - last > _FARTHEST_PAYLOAD
+        read(at, HEADER_SIZE) in (bytes(HEADER_SIZE), b"\xff" * HEADER_SIZE)
         or fault_in(read(last, at - last)) is not None
         or _proven_end(read, at, size) is not None
     )

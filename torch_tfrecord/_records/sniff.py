@@ -9,7 +9,7 @@ from .faults import Location
 from .files import File
 from .framing import FRAMING_SIZE, HEADER_SIZE, payload_length, stored_crc
 from .inflate import Compression, InflateError, compression_magic, inflate
-from .resync import intact_headers
+from .resync import intact_headers, mended_length
 
 _HEAD_SIZE = 4096
 _SEARCH_SIZE = 4 << 20
@@ -41,28 +41,28 @@ def detect_compression(file: File) -> Compression | None:
     """Raises `FormatError` unless this is a TFRecord file, whole or damaged."""
     head = file.read(0, _HEAD_SIZE)
     # The CRC comes first, because some lengths of a first record spell a compression magic.
-    if not head or payload_length(head) is not None:
+    if _starts_with_header(head):
         return None
-    compression = compression_magic(head)
-    if compression and not _is_one_bit_off(head):
-        head, failed = _inflated_head(file, head, compression)
-        if not head or payload_length(head) is not None or failed or _is_one_bit_off(head):
-            if head or compression == "gzip" or not failed or file.size < _HEAD_SIZE:
+    if compression := compression_magic(head):
+        inflated, failed = _inflated_head(file, head, compression)
+        if failed or _starts_with_header(inflated) or _is_cut_header(inflated):
+            # About one in a thousand other files begins with zlib's magic.
+            if inflated or not failed or compression == "gzip" or file.size < _HEAD_SIZE:
                 return compression
-        elif len(head) < HEADER_SIZE and not looks_like(head):
-            return compression
-        kind = f"{compression}-compressed, and holds {looks_like(head) or 'something else'}"
-    elif _is_one_bit_off(head):
+        else:
+            found = looks_like(inflated) or "something else"
+            raise _not_ours(file, f"it is {compression}-compressed, and holds {found}")
+    if kind := looks_like(head):
+        raise _not_ours(file, f"it looks like {kind}")
+    if _is_cut_header(head) or _has_damaged_start(file):
         return None
-    elif found := looks_like(head):
-        kind = f"it looks like {found}"
-    elif _has_damaged_start(file, head):
-        return None
-    elif file.size % 3073 == 0 or file.size % 3074 == 0:
-        kind = "its size fits CIFAR's binary records; read it with CifarBinaryDataset"
-    else:
-        kind = "its first length's CRC does not match, and no other record is near"
-    raise FormatError(f"{Location(file.name, 0, 0)}: not a TFRecord file: {kind}")
+    if file.size % 3073 == 0 or file.size % 3074 == 0:
+        raise _not_ours(file, "its size fits CIFAR's binary records; read it with CifarBinaryDataset")
+    raise _not_ours(file, "its first length's CRC does not match, and no other record is near")
+
+
+def _not_ours(file: File, reason: str) -> FormatError:
+    return FormatError(f"{Location(file.name, 0, 0)}: not a TFRecord file: {reason}")
 
 
 def _inflated_head(file: File, head: bytes, compression: Compression) -> tuple[bytes, bool]:
@@ -83,15 +83,15 @@ def _inflated_head(file: File, head: bytes, compression: Compression) -> tuple[b
     return found, False
 
 
-def _is_one_bit_off(head: bytes) -> bool:
-    header = int.from_bytes(head[:HEADER_SIZE], "little")
-    flipped = ((header ^ 1 << bit).to_bytes(HEADER_SIZE, "little") for bit in range(8 * HEADER_SIZE))
-    return len(head) >= HEADER_SIZE and any(payload_length(each) is not None for each in flipped)
+def _starts_with_header(head: bytes) -> bool:
+    return not head or payload_length(head) is not None or mended_length(head) is not None
 
 
-def _has_damaged_start(file: File, head: bytes) -> bool:
-    if file.size < HEADER_SIZE:
-        return not any(head[4:8])
+def _is_cut_header(head: bytes) -> bool:
+    return len(head) < HEADER_SIZE and not any(head[4:8]) and not looks_like(head)
+
+
+def _has_damaged_start(file: File) -> bool:
     data = file.read(0, _SEARCH_SIZE)
     is_one_record = len(data) > FRAMING_SIZE and stored_crc(data[HEADER_SIZE:-4]) == data[-4:]
     return is_one_record or len(intact_headers(data)) > 0
