@@ -18,7 +18,11 @@ def build_examples(*, with_maps: bool) -> dict[str, Any]:
 
     def add_map(name: str, field_name: str, value: str) -> None:
         message = _add(types, name, **{field_name: f"{name}.{value}Entry[]"})
-        _add(message.nested_type, f"{value}Entry", key="string", value=value).options.map_entry = with_maps
+        entry = _add(message.nested_type, f"{value}Entry", key="string", value=value)
+        entry.options.map_entry = with_maps
+        if not with_maps:  # TensorFlow needs even an empty key on the wire, as a oneof's member is.
+            entry.oneof_decl.add(name="present")
+            entry.field[0].oneof_index = 0
 
     _add(types, "BytesList", value="bytes[]")
     _add(types, "FloatList", value="float[]")

@@ -1,7 +1,9 @@
 """Writes framed records to files that appear whole or not at all."""
 
+import glob
 import os
 import tempfile
+import warnings
 import weakref
 import zlib
 from contextlib import suppress
@@ -60,6 +62,8 @@ class ShardWriter:
             else:
                 os.replace(stream.name, path)
         self.discard()
+        if self._max_shard_bytes and not is_url(self._path):
+            _warn_of_other_shards(self._path, paths)
         return paths
 
     def _begin_shard(self) -> None:
@@ -76,6 +80,15 @@ class ShardWriter:
         if self._deflater:
             self._stream.write(self._deflater.flush())
         self._stream.close()
+
+
+def _warn_of_other_shards(prefix: str, paths: list[str]) -> None:
+    if others := set(glob.glob(glob.escape(prefix) + "-[0-9]*-of-[0-9]*[0-9]")) - set(paths):
+        warnings.warn(
+            f"{len(others)} older shards, such as {min(others)}, lie beside the new ones; "
+            "remove them, or a folder or glob will read both sets",
+            stacklevel=4,
+        )
 
 
 def _discard(streams: list[BinaryIO], owner: int) -> None:
