@@ -1,0 +1,124 @@
+"""The C core against protobuf."""
+
+import contextlib
+import struct
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import plain, write
+
+import torch_tfrecord as ttr
+from torch_tfrecord import _native, proto
+
+pytestmark = pytest.mark.skipif(ttr.engine() != "native", reason="the C core is not built")
+
+WIDTHS = st.sampled_from([1, 7, 8, 14, 21, 28, 29, 35, 56, 63])
+INTEGERS = WIDTHS.flatmap(lambda bits: st.integers(0, 2**bits - 1)) | st.integers(-(2**63), -1)
+KINDS = {
+    "int64": st.lists(INTEGERS, max_size=4)
+    | st.builds(lambda run, n: run * n, st.lists(INTEGERS), st.integers(1, 70)),
+    "float32": st.lists(st.floats(width=32, allow_nan=False), max_size=4),
+    "bytes": st.lists(st.binary(max_size=200), max_size=3),
+}
+SPECS = {
+    "i": ttr.VarLenFeature("int64"),
+    "測": ttr.VarLenFeature("float64"),
+    "a/rather/long/key": ttr.VarLenFeature("bytes"),
+    "": ttr.FixedLenFeature((2,), "float32", default_value=-1),
+    "list": ttr.FeatureList(ttr.VarLenFeature("int64")),
+}
+
+
+@contextlib.contextmanager
+def portable():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_native, "core", None)
+        yield
+
+
+def outcome(path, features):
+    try:
+        return repr(plain(list(ttr.TFRecordDataset(path, features).batch(3))))
+    except ttr.TFRecordError as error:
+        return type(error), str(error)
+
+
+@given(st.lists(st.dictionaries(st.text(max_size=9), st.one_of(*KINDS.values())), max_size=4))
+def test_engines_write_the_same_bytes_that_protobuf_reads(tmp_path, records):
+    native = write(tmp_path / "native", records).read_bytes()
+    with portable():
+        assert write(tmp_path / "portable", records).read_bytes() == native
+    for record, payload in zip(records, ttr.read_records(tmp_path / "native"), strict=True):
+        features = proto.Example.FromString(payload).features.feature
+        found = {
+            key: list(getattr(f, f.WhichOneof("kind") or "int64_list").value) for key, f in features.items()
+        }
+        assert found == record
+
+
+def varint(number):
+    number %= 2**64
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
+
+
+def field(number, body):
+    return varint(number << 3 | 2) + varint(len(body)) + body
+
+
+@st.composite
+def features(draw, kind):
+    """A Feature in any of the encodings that protobuf allows."""
+    body = b""
+    for run in draw(st.lists(KINDS[kind], max_size=2)):
+        items = [
+            varint(v) if kind == "int64" else struct.pack("<f", v) if kind == "float32" else v for v in run
+        ]
+        if kind == "bytes":
+            body += b"".join(field(1, item) for item in items)
+        elif draw(st.booleans()):
+            body += field(1, b"".join(items))
+        else:
+            body += b"".join((b"\x08" if kind == "int64" else b"\x0d") + item for item in items)
+    return field(["bytes", "float32", "int64"].index(kind) + 1, body) * draw(
+        st.sampled_from([1, 1, 1, 1, 0, 2])
+    )
+
+
+@st.composite
+def payloads(draw):
+    kinds = {"i": "int64", "測": draw(st.sampled_from(["int64", "float32"])), "a/rather/long/key": "bytes"}
+    kinds |= {"unread": "bytes"} | ({"": "float32"} if draw(st.integers(0, 9)) == 5 else {})
+    parts = []
+    for key in draw(st.lists(st.sampled_from(sorted(kinds)), max_size=5)):
+        halves = draw(st.permutations([field(1, key.encode()), field(2, draw(features(kinds[key])))]))
+        parts.append(field(1, field(1, b"".join(halves) + draw(st.sampled_from([b""] * 9 + [b"\x18\x01"])))))
+    steps = b"".join(field(1, step) for step in draw(st.lists(features("int64"), max_size=3)))
+    return b"".join(
+        draw(st.permutations([*parts, field(2, field(1, field(1, b"list") + field(2, steps))), b"\x28\x01"]))
+    )
+
+
+@settings(max_examples=200)
+@given(st.lists(payloads(), min_size=1, max_size=4))
+def test_engines_agree_on_any_well_formed_record(tmp_path, records):
+    path = write(tmp_path / "data", records)
+    native = outcome(path, SPECS)
+    with portable():
+        assert outcome(path, SPECS) == native
+
+
+@given(KINDS["int64"])
+def test_dense_integers(tmp_path, values):
+    path = write(tmp_path / "data", [{"x": values}] * 2)
+    assert outcome(path, {"x": ttr.FixedLenFeature(len(values), "int64")}) == repr([{"x": [values] * 2}])
+
+
+def test_checksums_agree_at_every_length(tmp_path):
+    data = np.random.default_rng(0).bytes(7000)
+    records = [data[size % 8 :][:size] for size in [*range(800), *range(3060, 3480), 6144, 6990]]
+    path = write(tmp_path / "data", records)
+    with portable():
+        assert list(ttr.read_records(path)) == records
+    assert write(path, [b"foo"]).read_bytes().hex() == "0300000000000000b099490e666f6f618abefe"
