@@ -52,6 +52,8 @@ def to_samples(columns: Columns, count: int) -> list[Any]:
         if isinstance(values, Items):
             for group in groups:
                 _hinted(group if isinstance(group, list) else [], "list", is_image)
+        if isinstance(values, Groups) and _holds_images(values):
+            _hinted([_innermost(group) for group in groups if isinstance(group, Ragged)], "ragged", True)
         tensors = [group for group in groups if isinstance(group, torch.Tensor)]
         _hinted(tensors, "ragged", is_image, columns.pad, getattr(values, "pad", None))
         return groups
@@ -71,6 +73,23 @@ def _hinted(
     for tensor in tensors:
         setattr(tensor, _HINT, hint)
     return tensors
+
+
+def _innermost(nested: Any) -> Any:
+    return _innermost(nested.values) if isinstance(nested, Groups | Ragged) else nested
+
+
+def _holds_images(groups: Groups) -> bool:
+    values = _innermost(groups)
+    return isinstance(values, Images) or getattr(values, "is_image", False)
+
+
+def _as_images(column: Any) -> Any:
+    if isinstance(column, Groups | Ragged):
+        return Groups(_as_images(column.values), np.asarray(column.offsets))
+    if isinstance(column, Items):
+        return replace(column, is_image=True)
+    return column if isinstance(column, Images) else Images(column)
 
 
 def _sliced(column: Any, start: int, stop: int) -> Any:
@@ -107,7 +126,8 @@ class Gatherer:
         if isinstance(first, Ragged):
             rows = [row for sample in samples for row in sample]
             values = self._ragged(rows, None, False) if rows else Groups(first.values, np.zeros(1, np.int64))
-            return Groups(values, offsets_of(samples))
+            is_image = getattr(_innermost(first), _HINT, _NO_HINT)[1]
+            return Groups(_as_images(values) if is_image else values, offsets_of(samples))
         if isinstance(first, list):
             return self._lists(samples)
         if isinstance(first, np.ndarray) and first.dtype.kind in "biufc":
