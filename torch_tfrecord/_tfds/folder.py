@@ -114,7 +114,8 @@ def _label_of(leaf: Leaf) -> Any:
 
 
 def _split(root: str, dataset: str, split: dict[str, Any]) -> Split:
-    counts = [int(str(count)) for count in split.get("shardLengths", ())]
+    lengths = split.get("shardLengths", [])
+    counts = [int(str(count)) for count in lengths] if isinstance(lengths, list) else [-1]
     if min(counts, default=0) < 0 or sum(counts) >= 2**63 or (not counts and int(split.get("numShards", 0))):
         raise FormatError(f"split {split['name']!r}: expected the number of records in each shard")
     digits, template = max(5, len(str(len(counts)))), split.get("filepathTemplate") or _TEMPLATE
@@ -129,7 +130,7 @@ def _split(root: str, dataset: str, split: dict[str, Any]) -> Split:
             raise FormatError(f"expected a shard inside the dataset's folder, found {names[-1]!r}")
     if len(set(names)) < len(names):
         raise FormatError(f"expected a name for each shard, found the template {template!r}")
-    return Split([_inside(root, name) for name in names], counts)
+    return Split([_inside(root, name) for name in names], counts, int(str(split.get("numBytes", 0))))
 
 
 def _stays_inside(name: str) -> bool:

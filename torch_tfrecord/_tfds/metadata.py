@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -75,6 +76,8 @@ def read_leaves(file: File, limits: Limits) -> list[Leaf]:
         leaves = list(_walk(root, (), (), 0, limits))
         if any(not leaf.path for leaf in leaves):
             raise FormatError(f"expected a dict of features, found {leaves[0].kind!r}")
+        if twice := [key for key, count in Counter(leaf.key for leaf in leaves).items() if count > 1]:
+            raise FormatError(f"feature {twice[0]!r}: expected the key once, found it twice")
     return leaves
 
 

@@ -15,6 +15,8 @@ class Split:
     paths: list[str]
     counts: list[int]
     """The records in each shard."""
+    payload_bytes: int = 0
+    """Over all the shards, where the metadata tells."""
 
 
 class Run(NamedTuple):
@@ -61,7 +63,7 @@ def _bounds(selector: str, counts: list[int], part: str) -> tuple[int, int]:
         raise ValueError(
             f"expected a slice such as [:75%], [100:-100], [:4shard] or [4shard], found {part!r}"
         ) from None
-    if unit == "shard":
+    if unit == "shard":  # A stop of zero means the end, as in TFDS, so that [-1shard] is the last one.
         return sum(counts[: int(start or 0)]), sum(counts[: int(stop or len(counts))])
     whole = 100 if unit == "%" else total
     bounds = [start or 0, whole if stop is None else stop]
@@ -79,8 +81,7 @@ def _parsed(selector: str) -> tuple[float | None, float | None, str | None]:
     if len(bounds) < len(matches) or len(units) > 1:
         raise ValueError
     unit = units.pop() if units else None
-    numbers = [text and (float(text) if unit == "%" else int(text)) for text, _ in bounds]
-    if len(numbers) == 1 and unit == "shard":
-        numbers.append(numbers[0] + 1)
-    start, stop = numbers
+    if len(bounds) == 1 and unit == "shard":
+        return int(bounds[0][0]), int(bounds[0][0]) + 1, unit
+    start, stop = (None if text is None else float(text) if unit == "%" else int(text) for text, _ in bounds)
     return start, stop, unit

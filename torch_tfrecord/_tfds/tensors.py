@@ -3,6 +3,7 @@
 import math
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -166,12 +167,10 @@ def _inflated(data: memoryview, size: int | None, limits: Limits) -> bytearray:
 
 def _pieces(data: memoryview) -> Iterator[bytes]:
     """Fed a little at a time, the inflater cannot return much at a time."""
-    inflater = isal_zlib.decompressobj()
-    try:
-        for start in range(0, len(data), _PIECE):
-            yield inflater.decompress(data[start : start + _PIECE])
-        is_whole = inflater.eof and not inflater.unused_data
-    except isal_zlib.error:
-        is_whole = False
-    if not is_whole:
+    inflater, fed = isal_zlib.decompressobj(), 0
+    with suppress(isal_zlib.error):  # type: ignore[arg-type]
+        while fed < len(data) and not inflater.eof:
+            yield inflater.decompress(data[fed : fed + _PIECE])
+            fed += _PIECE
+    if fed < len(data) or not inflater.eof or inflater.unused_data:
         raise FeatureError(f"expected a zlib stream, found {len(data):,} bytes that are not a whole one")
