@@ -1,7 +1,7 @@
-/* CRC-32C on SSE4.2 or ARMv8 instructions where the processor has them, else on a table. */
+/* CRC-32C on AVX-512, SSE4.2 or ARMv8 instructions where the processor has them, else on a table. */
 #include "crc32c.h"
 
-#if defined(_M_X64) && !defined(__clang__)
+#if defined(_M_X64) && !defined(__clang__) && !defined(__GNUC__)
 #include <intrin.h>
 #define HARDWARE
 #define crc_word(crc, word) _mm_crc32_u64(crc, word)
@@ -37,6 +37,8 @@ static bool has_instructions(void) { return getauxval(AT_HWCAP) & HWCAP_CRC32; }
 #endif
 
 static uint32_t byte_table[256];
+
+static uint32_t times_x(uint32_t crc) { return crc >> 1 ^ (crc & 1 ? 0x82F63B78u : 0); }
 
 static uint32_t update_by_table(uint32_t crc, const uint8_t *data, size_t size) {
     while (size--) crc = byte_table[(crc ^ *data++) & 255] ^ crc >> 8;
@@ -87,10 +89,48 @@ HARDWARE static uint32_t update_by_instruction(uint32_t crc, const uint8_t *data
 }
 #endif
 
+#if defined(__x86_64__) && !defined(_WIN32)
+/* With AVX-512, carry-less multiplication folds 256 bytes a step onto those that follow. */
+#include <immintrin.h>
+#define FOLDING __attribute__((target("sse4.2,avx512f,vpclmulqdq")))
+
+/* The factors that move the two halves of 16 bytes forward by 256 bytes, and by 64. */
+static uint64_t far_factors[2], near_factors[2];
+
+static void fill_factors(uint64_t factors[2], int bytes) {
+    for (int half = 0; half < 2; half++) {
+        uint32_t power = 0x80000000u; /* The polynomial 1, bits reflected. */
+        for (int bit = 0; bit < 8 * bytes + 31 - 64 * half; bit++) power = times_x(power);
+        factors[half] = power;
+    }
+}
+
+FOLDING static inline __m512i fold(__m512i value, const uint64_t factors[2], __m512i onto) {
+    __m512i by = _mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i *)factors));
+    return _mm512_ternarylogic_epi64(_mm512_clmulepi64_epi128(value, by, 0x00),
+                                     _mm512_clmulepi64_epi128(value, by, 0x11), onto, 0x96 /* a ^ b ^ c */);
+}
+
+FOLDING static uint32_t update_by_folding(uint32_t crc, const uint8_t *data, size_t size) {
+    if (size < 512) return update_by_instruction(crc, data, size);
+    __m512i lanes[4];
+    for (int i = 0; i < 4; i++) lanes[i] = _mm512_loadu_si512(data + 64 * i);
+    lanes[0] = _mm512_xor_si512(lanes[0], _mm512_maskz_set1_epi32(1, (int)crc));
+    for (data += 256, size -= 256; size >= 256; data += 256, size -= 256)
+        for (int i = 0; i < 4; i++) lanes[i] = fold(lanes[i], far_factors, _mm512_loadu_si512(data + 64 * i));
+    __m512i all = lanes[0];
+    for (int i = 1; i < 4; i++) all = fold(all, near_factors, lanes[i]);
+    for (; size >= 64; data += 64, size -= 64) all = fold(all, near_factors, _mm512_loadu_si512(data));
+    uint8_t folded[64];
+    _mm512_storeu_si512(folded, all);
+    return update_by_instruction(update_by_instruction(0, folded, 64), data, size);
+}
+#endif
+
 void crc32c_init(void) {
     for (uint32_t byte = 0; byte < 256; byte++) {
         uint32_t crc = byte;
-        for (int bit = 0; bit < 8; bit++) crc = crc >> 1 ^ (crc & 1 ? 0x82F63B78u : 0);
+        for (int bit = 0; bit < 8; bit++) crc = times_x(crc);
         byte_table[byte] = crc;
     }
 #ifdef HARDWARE
@@ -98,6 +138,13 @@ void crc32c_init(void) {
         fill_zero_table(long_zeros, LONG_LANE);
         fill_zero_table(short_zeros, SHORT_LANE);
         update = update_by_instruction;
+    }
+#endif
+#ifdef FOLDING
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("vpclmulqdq")) {
+        fill_factors(far_factors, 256);
+        fill_factors(near_factors, 64);
+        update = update_by_folding;
     }
 #endif
 }
