@@ -4,7 +4,6 @@ import os
 import random
 import warnings
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -15,6 +14,7 @@ from .files import File
 from .index_format import FileIndex, InvalidIndex, encode_index
 from .names import is_url, local_path
 from .paths import Paths, StorageOptions, open_file
+from .pool import Pool
 from .scan import Progress, Scan, scan_file
 from .sidecars import read_sidecar, sidecar_names, sidecars_beside
 
@@ -44,20 +44,23 @@ class Indexer:
 
     def build(self, file: File, sidecar: File | None = None, progress: Progress = int) -> FileIndex:
         """The file's index, made now unless the cache has a sound one."""
-        path, stamp = _entry_path(file), _stamp(file, sidecar)
-        with building(path):
+        with building(_entry_path(file)):
             with suppress(InvalidIndex):
                 if index := self.cached(file, sidecar):
                     index.offsets()
                     return index
-            scan = _from_sidecar(file, sidecar) or self._scan(file, progress)
-            encoded = encode_index(scan, stamp)
-            try:
-                with replacing(path) as stream:
-                    stream.write(encoded)
-                return FileIndex.load(path, stamp)
-            except (OSError, InvalidIndex):
-                return FileIndex.load(encoded, stamp)
+            return self.keep(file, _from_sidecar(file, sidecar) or self._scan(file, progress), sidecar)
+
+    def keep(self, file: File, scan: Scan, sidecar: File | None = None) -> FileIndex:
+        """Puts a scan in the cache, or in memory where that is not writable."""
+        path, stamp = _entry_path(file), _stamp(file, sidecar)
+        encoded = encode_index(scan, stamp)
+        try:
+            with replacing(path) as stream:
+                stream.write(encoded)
+            return FileIndex.load(path, stamp)
+        except (OSError, InvalidIndex):
+            return FileIndex.load(encoded, stamp)
 
     def _scan(self, file: File, progress: Progress) -> Scan:
         if not file.is_local:
@@ -77,14 +80,14 @@ class Indexer:
         bar = tqdm(
             desc="Indexing", total=total, unit="B", unit_scale=True, delay=2, leave=False, disable=None
         )
-        pool = ThreadPoolExecutor(8, "torch_tfrecord-index")
+        pool = Pool(8 if all(file.is_local for file, _ in jobs) else 16, "index")
         try:
             # Each rank takes the files in another order, so that they share the work rather than queue.
             order = random.Random().sample(range(len(jobs)), len(jobs))
             futures = {number: pool.submit(self.build, *jobs[number], bar.update) for number in order}
             return [futures[number].result() for number in range(len(jobs))]
         finally:
-            pool.shutdown(cancel_futures=True)
+            pool.close()
             bar.close()
 
 
