@@ -25,7 +25,7 @@ def encoder_for(features: Features | None) -> Callable[[Mapping[str, Any]], byte
 
 
 def _encode_freely(sample: Mapping[str, Any]) -> bytes:
-    return _frame_of(sample if type(sample) is dict else dict(sample), None)
+    return frame_of(sample if type(sample) is dict else dict(sample), None)
 
 
 class _SpecEncoder:
@@ -60,10 +60,10 @@ class _SpecEncoder:
             raise FeatureError(f"feature {key!r}: {error}") from None
         if self._sizes and (missing := self._sizes - features.keys()):
             raise FeatureError(f"feature {min(missing)!r}: expected a value, found none")
-        return _frame_of(features, lists if self._has_lists else None)
+        return frame_of(features, lists if self._has_lists else None)
 
 
-def _frame_of(features: dict[str, Any], lists: dict[str, Any] | None) -> bytes:
+def frame_of(features: dict[str, Any], lists: dict[str, Any] | None) -> bytes:
     if _native.core and (encoded := _native.core.encode(features, lists)):
         return encoded
     features = {key: _plain(key, value) for key, value in _flat(features, set()).items()}
