@@ -1,0 +1,5 @@
+"""The `torch-tfrecord` command."""
+
+from .commands import main
+
+__all__ = ["main"]

@@ -1,0 +1,178 @@
+"""One command for each function of `tools`, which is imported late so that `--help` is quick."""
+
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from .. import __version__
+from . import options
+from .failures import BAD_DATA
+from .output import counted, jsonable, say, say_inspection, say_json
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(__version__, prog_name="torch-tfrecord")
+def main() -> None:
+    """Look inside, check, repair and convert TFRecord files.
+
+    FILES are paths, folders, globs, shard specs such as train@8, or URLs. The exit status is 1 for bad data
+    and 2 for bad usage.
+    """
+
+
+@main.command()
+@options.files
+@click.option("--sample", default=8192, type=click.IntRange(1), help="About the most records to read.")
+@options.split
+@options.as_json
+@options.common
+def inspect(as_json: bool, **arguments: Any) -> int:
+    """Say what the data holds, and print Python that loads it."""
+    from .. import tools
+
+    report = tools.inspect(**arguments)
+    if as_json:
+        say_json(jsonable(asdict(report), arguments["limits"]), indent=2)
+    else:
+        say_inspection(report, arguments["limits"])
+    return BAD_DATA * bool(report.damage)
+
+
+@main.command()
+@options.files
+@click.option("-n", default=5, type=click.IntRange(0), help="How many records.")
+@options.at
+@options.features("Print only these.")
+@click.option("--full", is_flag=True, help="Print long bytes values too, rather than their size.")
+@options.split
+@options.common
+def head(full: bool, **arguments: Any) -> None:
+    """Print records as JSON lines."""
+    from .. import tools
+
+    for record in tools.head(**arguments):
+        say_json(jsonable(record, arguments["limits"], full=full))
+
+
+@main.command()
+@options.files
+@click.option("-o", "--output", default="preview.png", help="The PNG to write.")
+@click.option("-n", default=24, type=click.IntRange(1), help="How many records.")
+@options.at
+@click.option("--size", default=192, type=click.IntRange(16), help="The side of each picture, in pixels.")
+@options.pictures
+@options.split
+@options.force
+@options.common
+def preview(**arguments: Any) -> None:
+    """Draw a contact sheet, with labels and boxes."""
+    from .. import tools
+    from ..tools._places import shown
+
+    tools.preview(**arguments)
+    say(f"Wrote {shown(arguments['output'])}")
+
+
+@main.command()
+@options.files
+@click.option("--images", is_flag=True, help="Also decode every encoded image.")
+@options.as_json
+@options.common
+@options.parallel
+def verify(as_json: bool, **arguments: Any) -> int:
+    """Check every record's CRCs, and list each fault."""
+    from .. import tools
+
+    report = tools.verify(**arguments)
+    if as_json:
+        say_json(asdict(report), indent=2)
+    else:
+        for fault in report.faults:
+            say(str(fault))
+        images = f", {counted(report.images, 'image')} decoded" * arguments["images"]
+        records, faults = counted(report.records, "intact record"), counted(len(report.faults), "fault")
+        say(f"{counted(report.files, 'file')}, {records}{images}, {faults}")
+    return BAD_DATA * (not report.ok)
+
+
+@main.command()
+@click.argument("source")
+@click.argument("dest")
+@options.force
+@options.common
+def repair(**arguments: Any) -> None:
+    """Copy the intact records of SOURCE to DEST, and list what was lost."""
+    from .. import tools
+
+    report = tools.repair(progress=True, **arguments)
+    for fault in report.lost:
+        say(f"Lost {'the rest' if fault.size is None else counted(fault.size, 'byte')}: {fault}")
+    say(
+        f"Wrote {counted(report.records, 'record')} to {report.path}{'; nothing was lost' * (not report.lost)}"
+    )
+
+
+@main.command()
+@options.files
+@click.option(
+    "--sidecar", is_flag=True, help="Also write NAME.idx beside each file, as DALI and tfrecord read."
+)
+@click.option("--folder", help="Write the sidecars here instead.")
+@options.common
+@options.parallel
+def index(**arguments: Any) -> None:
+    """Index files now, so that the first read does not have to."""
+    from .. import tools
+
+    done = tools.index(**arguments)
+    for entry in done:
+        if entry.sidecar:
+            say(f"Wrote {entry.sidecar}")
+    say(f"Indexed {counted(sum(entry.records for entry in done), 'record')} in {counted(len(done), 'file')}")
+
+
+@main.command()
+@click.argument("source", nargs=-1, required=True)
+@click.argument("dest")
+@click.option("--to", default="tfrecord", type=click.Choice(["tfrecord", "parquet", "images", "cifar"]))
+@click.option(
+    "--from",
+    "kind",
+    type=click.Choice(["tfrecord", "tfds", "cifar", "images", "npz", "parquet"]),
+    help="The source's kind. Default: detected.",
+)
+@click.option("--shards", type=click.IntRange(1), help="How many files to write.")
+@click.option(
+    "--shard-bytes", default="128M", type=options.Size(), help="Or about the size of each, uncompressed."
+)
+@click.option("--compression", type=click.Choice(["none", "gzip", "zlib"], case_sensitive=False))
+@click.option("--shuffle", is_flag=True, help="Permute all the records.")
+@click.option("--seed", default=0, help="For --shuffle.")
+@options.split
+@options.features("The .npz arrays or Parquet columns to take.")
+@click.option("--keep-float64", is_flag=True, help="Store float64 as raw bytes rather than as float32.")
+@options.pictures
+@options.force
+@options.common
+@options.parallel
+def convert(**arguments: Any) -> None:
+    """Convert between TFRecord and other formats.
+
+    SOURCE is TFRecord files, a TFDS or CIFAR folder, class folders of images, .npz or Parquet. DEST is the
+    prefix of the shards' names, or the folder for --to images. After an interruption, run it again.
+    """
+    from .. import tools
+
+    report = tools.convert(**arguments)
+    for line in report.skipped:
+        say(f"Skipped {line}", err=True)
+    if report.resumed:
+        say(f"Kept {counted(report.resumed, 'shard')} from an interrupted run")
+    where = report.paths[0] + f" and {len(report.paths) - 1:,} more" * (len(report.paths) > 1)
+    say(f"Wrote {counted(report.records, 'record')} from {report.kind} to {where}")
+    if report.classes:
+        more = ", ..." * (len(report.classes) > 10)
+        say(f"Classes ({len(report.classes):,}): {', '.join(report.classes[:10])}{more}")
+    if report.features:
+        say(f"Read them with features={report.features!r}")

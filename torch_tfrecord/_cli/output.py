@@ -1,0 +1,112 @@
+"""Prints what files hold, as text that a terminal only shows."""
+
+import base64
+import json
+import math
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from .._limits import Limits
+    from ..tools import FeatureSummary, Inspection
+
+_LONGEST_BINARY = 64
+_LONGEST_SAMPLE = 40
+
+
+def say(line: str = "", *, err: bool = False) -> None:
+    from ..tools._examples import printable
+
+    click.echo(printable(line).encode(), err=err)
+
+
+def say_json(value: Any, indent: int | None = None) -> None:
+    for line in json.dumps(value, ensure_ascii=False, allow_nan=False, indent=indent).split("\n"):
+        say(
+            line
+            if line.isprintable()
+            else "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in line)
+        )
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def jsonable(value: Any, limits: "Limits", *, full: bool = False) -> Any:
+    """Text becomes a string. Other bytes become base64, or just their size if they are many."""
+    if isinstance(value, dict):
+        return {key: jsonable(child, limits, full=full) for key, child in value.items()}
+    if isinstance(value, list | tuple):
+        return [jsonable(child, limits, full=full) for child in value]
+    if isinstance(value, float):
+        return _shortest(value) if math.isfinite(value) else json.dumps(value)
+    if not isinstance(value, bytes):
+        return value
+    from ..tools._examples import content_of
+
+    content = content_of(value, limits)
+    if content == "text" and (full or len(value) <= 64 * _LONGEST_BINARY):
+        return value.decode()
+    if full or len(value) <= _LONGEST_BINARY:
+        return {"base64": base64.b64encode(value).decode()}
+    return {"bytes": len(value), "looks_like": content}
+
+
+def _shortest(value: float) -> float:
+    """The fewest digits that give the same float32."""
+    import numpy as np
+
+    return float(str(np.float32(value)))
+
+
+def say_inspection(report: "Inspection", limits: "Limits") -> None:
+    facts = {
+        "format": report.format + (f" ({report.name})" if report.name else ""),
+        "files": f"{len(report.files):,}",
+        "records": f"{report.records:,}",
+        "bytes": f"{report.bytes:,}",
+        "compression": ", ".join(report.compression),
+        "payload": report.payload,
+        "splits": ", ".join(f"{name} {count:,}" for name, count in report.splits.items()),
+    }
+    rows = [[name, fact] for name, fact in facts.items() if fact]
+    for key, names in report.classes.items():
+        rows.append(
+            ["classes", f"{key} ({len(names):,}): {', '.join(names[:10])}{', ...' * (len(names) > 10)}"]
+        )
+    _say_table([*rows, *(["damage", text] for text in report.damage)])
+    if report.features:
+        say()
+        header = ["feature", "kind", "length", "missing", "range", "sample"]
+        _say_table([header, *(_feature_row(feature, limits) for feature in report.features)])
+    say()
+    say(f"From {report.sampled:,} of {counted(report.records, 'record')}. To load the data:")
+    say()
+    for line in report.code.rstrip("\n").split("\n"):
+        say(line)
+
+
+def _feature_row(feature: "FeatureSummary", limits: "Limits") -> list[str]:
+    notes = [*feature.looks_like, *([feature.spec] if feature.spec else [])]
+    values = jsonable(feature.sample, limits)
+    sample = ", ".join(repr(value) for value in values if not isinstance(value, dict))
+    return [
+        feature.name,
+        feature.kind + (f" ({', '.join(notes)})" if notes else ""),
+        (f"{_span(feature.steps)} steps of " if feature.steps else "") + _span(feature.lengths),
+        f"{max(feature.missing, 0.001):.1%}" if feature.missing else "0%",
+        _span(feature.range) + " B" * bool(feature.looks_like) if feature.range else "",
+        sample if len(sample) <= _LONGEST_SAMPLE else sample[: _LONGEST_SAMPLE - 3] + "...",
+    ]
+
+
+def _span(bounds: tuple[float, float]) -> str:
+    return "..".join(dict.fromkeys(f"{end:.6g}" if isinstance(end, float) else str(end) for end in bounds))
+
+
+def _say_table(rows: list[list[str]]) -> None:
+    widths = [min(48, max(map(len, column))) for column in zip(*rows)]
+    for row in rows:
+        say("  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip(" "))

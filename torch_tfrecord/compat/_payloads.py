@@ -1,0 +1,63 @@
+"""One reader's share of a file's payloads."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._limits import DEFAULT_LIMITS
+from .._records.paths import PathLike, find_files
+from .._records.payloads import read_payloads
+from .._records.sniff import detect_compression
+from .._records.store import RecordStore
+from .._records.stream import read_records
+from ..errors import CorruptRecordError
+
+
+class ReadError(CorruptRecordError, RuntimeError):
+    """Code written for `tfrecord` catches RuntimeError."""
+
+
+@dataclass(frozen=True)
+class Share:
+    """A contiguous run. Ranks get equal counts, for which the last wraps around to the first records."""
+
+    index: int = 0
+    count: int = 1
+    rank: int = 0
+    world_size: int = 1
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.index < self.count:
+            raise ValueError(
+                f"expected shard=(index, count) with 0 <= index < count, found {self.index, self.count}"
+            )
+
+    def ids(self, total: int) -> np.ndarray:
+        size = -(-total // self.world_size)
+        own = np.arange(size * self.index // self.count, size * (self.index + 1) // self.count)
+        return (own + self.rank * size) % max(1, total)
+
+
+def check_compression(name: str | None) -> None:
+    """Content decides, so the name only has to make sense."""
+    if name and name.lower() not in ("gzip", "zlib"):
+        raise ValueError(f'compression_type must be "gzip", "zlib" or None, found {name!r}')
+
+
+def open_store(data_path: PathLike, index_path: PathLike | None) -> RecordStore:
+    # Offsets are of no use in compressed data, and `tfrecord`'s own indexer leaves an empty file for it.
+    if index_path is not None and detect_compression(find_files(data_path)[0]):
+        index_path = None
+    return RecordStore.open(data_path, DEFAULT_LIMITS, index=index_path)
+
+
+def payloads(data_path: PathLike, index_path: PathLike | None, share: Share) -> Iterator[bytes]:
+    try:
+        if index_path is None and share == Share():
+            yield from read_records(data_path)
+        else:
+            store = open_store(data_path, index_path)
+            yield from read_payloads(store, share.ids(store.catalog.count))
+    except CorruptRecordError as error:
+        raise ReadError(str(error)) from None

@@ -1,0 +1,26 @@
+"""`tfrecord.tools.tfrecord2idx`. On the command line, use `torch-tfrecord index --sidecar`."""
+
+import os
+from pathlib import Path
+
+from ..._limits import DEFAULT_LIMITS
+from ..._records.cache_folder import replacing
+from ..._records.paths import PathLike, open_file
+from ..._records.scan import Scan, scan_file
+from ..._records.sidecars import encode_sidecar
+
+
+def create_index(tfrecord_file: PathLike, index_file: PathLike) -> None:
+    """Writes the text index. A damaged file raises, and leaves none."""
+    file = open_file(tfrecord_file)
+    if file.is_local and os.path.exists(index_file) and os.path.samefile(file.name, index_file):
+        raise ValueError(f"{file.name} is the data; name another file for its index")
+    _, text = encode_sidecar(file, Scan(scan_file(file, DEFAULT_LIMITS, lenient=False).offsets))
+    with replacing(os.fspath(index_file)) as stream:
+        stream.write(text)
+
+
+def create_indices(tfrecord_dir: PathLike) -> None:
+    """Writes `<stem>.tfindex` for each `*.tfrecord` in the folder."""
+    for path in sorted(Path(tfrecord_dir).glob("[!.]*.tfrecord")):
+        create_index(path, path.with_suffix(".tfindex"))

@@ -1,0 +1,15 @@
+"""The operations of the `torch-tfrecord` command, as functions. None of them imports torch."""
+
+from ._convert import Conversion, convert
+from ._head import head
+from ._index import IndexedFile, index
+from ._inspect import FeatureSummary, Inspection, inspect
+from ._preview import preview
+from ._repair import Repair, repair
+from ._verify import Verification, verify
+from ._walk import Fault
+
+__all__ = [
+    "Conversion", "Fault", "FeatureSummary", "IndexedFile", "Inspection", "Repair", "Verification",
+    "convert", "head", "index", "inspect", "preview", "repair", "verify",
+]  # fmt: skip

@@ -1,0 +1,185 @@
+"""Chooses a conversion's source and target, and runs it."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+from ... import __version__
+from ..._limits import DEFAULT_LIMITS, Limits
+from ..._records.files import LocalFile
+from ..._records.paths import PathLike, Paths, StorageOptions, open_file
+from .._deflate import checked_compression
+from .._kinds import Found, Kind, identify
+from .._pictures import LabelNames, Picker, load_label_names
+from .._places import Storage, shown
+from .._work import Workers
+from .destination import Destination, job_digest
+from .from_cifar import CifarSource
+from .from_images import ImageSource
+from .from_records import RecordSource
+from .shards import Shards
+from .source import Source, Target
+from .to_cifar import CifarTarget
+from .to_images import ImageTarget
+from .to_records import RecordTarget
+
+Format = Literal["tfrecord", "parquet", "images", "cifar"]
+SHARD_BYTES = 128 << 20
+_MOST_SHARDS = 99_999
+
+
+@dataclass(frozen=True)
+class Conversion:
+    kind: str
+    """The source's."""
+    paths: list[str]
+    """The files written, or the folder of images."""
+    records: int
+    resumed: int
+    """Shards that an interrupted run had already finished."""
+    skipped: list[str]
+    """Files in a folder of images that were left out, each with the reason."""
+    classes: list[str]
+    features: dict[str, Any] | None
+    """The spec that reads the new TFRecord shards, for CIFAR, image and `.npz` sources."""
+
+
+def convert(
+    source: Paths,
+    dest: PathLike,
+    *,
+    to: Format = "tfrecord",
+    kind: Kind | None = None,
+    shards: int | None = None,
+    shard_bytes: int = SHARD_BYTES,
+    compression: str | None = None,
+    shuffle: bool = False,
+    seed: int = 0,
+    split: str | None = None,
+    features: Sequence[str] | None = None,
+    keep_float64: bool = False,
+    image_key: str | None = None,
+    label_key: str | None = None,
+    shape: Sequence[int] | None = None,
+    label_names: LabelNames = None,
+    force: bool = False,
+    executor: Executor | None = None,
+    progress: bool = False,
+    storage_options: StorageOptions = None,
+    limits: Limits = DEFAULT_LIMITS,
+) -> Conversion:
+    """Converts TFRecord, TFDS, CIFAR, image folder, `.npz` or Parquet data; `kind` is detected if not given.
+
+    `dest` is the prefix of the shards' names, or the folder for images. There are `shards` of them, or as
+    many as hold about `shard_bytes` each. Each is a task for `executor`, by default local threads, and
+    appears whole or not at all. The same call after an interruption writes only those that are missing.
+    Any other output in the way is an error, or with `force` is removed.
+
+    `features` chooses among `.npz` arrays or Parquet columns. `image_key`, `label_key` and `shape` say
+    where the picture is, for `to="images"` and `"cifar"`.
+    """
+    if to not in get_args(Format) or kind not in (None, *get_args(Kind)):
+        raise ValueError(
+            f"expected to= in {get_args(Format)} and kind= in {get_args(Kind)}, found {to!r}, {kind!r}"
+        )
+    if shard_bytes < 1 or not (shards is None or 1 <= shards <= _MOST_SHARDS):
+        raise ValueError(f"expected 1 to {_MOST_SHARDS:,} shards of at least a byte")
+    if (compression := checked_compression(compression)) and to != "tfrecord":
+        raise ValueError("only TFRecord shards take a compression")
+    if (image_key or label_key or shape) and to not in ("images", "cifar"):
+        raise ValueError("image_key=, label_key= and shape= apply to images and CIFAR as targets")
+    if to == "tfrecord" and os.fsdecode(dest).endswith(".parquet"):
+        raise ValueError("the destination is named like Parquet, but the target is TFRecord; choose with to=")
+    workers, names = Workers(executor, progress), load_label_names(label_names, storage_options)
+    picker = Picker(limits, image_key, label_key, tuple(shape) if shape else None, names)
+    suffix = {"parquet": ".parquet", "cifar": ".bin"}.get(to, "")
+    destination = Destination(dest, suffix, to == "images", storage_options)
+    target = _target(to, compression, picker, destination)
+    found = identify(source, storage_options, limits, kind)
+    columns = [features] if isinstance(features, str) else features
+    data = _source(found, split, columns, keep_float64, names, workers)
+    paths = destination.shard_paths(shards, _shard_count(data, shard_bytes))
+    order = seed if shuffle else None
+    settings = (to, len(paths), compression, order, found.kind, columns, keep_float64, image_key, label_key)
+    job = job_digest(data.files, __version__, data.details, picker.shape, names, *settings)
+    with destination.claimed(job, data.files, force) as scratch:
+        data.prepare(scratch)
+        dealt = Shards(_spooled(data, scratch, workers, limits) if shuffle else data, paths, order, workers)
+        target.prepare(dealt.survey)
+        finished = destination.finished(paths)
+        dealt.write("Converting", target, destination.storage, finished)
+        for name, content in target.extras().items():
+            _write_extra(f"{destination.folder}/{name}", content, destination.storage, force)
+    return Conversion(
+        found.kind,
+        [shown(path) for path in ([destination.folder] if to == "images" else paths)],
+        data.count,
+        len(finished),
+        list(data.skipped),
+        list(data.classes),
+        data.features if to == "tfrecord" else None,
+    )
+
+
+def _source(
+    found: Found,
+    split: str | None,
+    columns: Sequence[str] | None,
+    keep_float64: bool,
+    label_names: tuple[str, ...],
+    workers: Workers,
+) -> Source:
+    found.check_split(split)
+    if found.kind == "npz":
+        from .from_npz import NpzSource
+
+        return NpzSource(found.files, columns, keep_float64, found.limits)
+    if found.kind == "parquet":
+        from .from_parquet import ParquetSource
+
+        return ParquetSource(found.files, columns, keep_float64)
+    if columns:
+        raise ValueError("features= applies to .npz and Parquet sources")
+    if found.kind == "cifar":
+        return CifarSource(found.cifar(split))
+    if found.kind == "images":
+        return ImageSource(found, label_names)
+    return RecordSource(found.record_files(split), workers, found.limits)
+
+
+def _target(to: Format, compression: str | None, picker: Picker, destination: Destination) -> Target:
+    if to == "parquet":
+        from .to_parquet import ParquetTarget
+
+        return ParquetTarget(picker.limits)
+    if to == "images":
+        return ImageTarget(destination.folder, picker)
+    return CifarTarget(picker) if to == "cifar" else RecordTarget(compression)
+
+
+def _shard_count(source: Source, shard_bytes: int) -> int:
+    return max(1, min(-(-source.size // shard_bytes), source.count, _MOST_SHARDS))
+
+
+def _spooled(source: Source, scratch: str, workers: Workers, limits: Limits) -> Source:
+    """The same records with random access: copied to plain shards first, if the source has none."""
+    if source.has_random_access:
+        return source
+    paths = [os.path.join(scratch, f"spool-{n}") for n in range(_shard_count(source, SHARD_BYTES))]
+    Shards(source, paths, None, workers).write(
+        "Unpacking", RecordTarget(), Storage(), set(filter(os.path.exists, paths))
+    )
+    spool = RecordSource([LocalFile(path) for path in paths], workers, limits)
+    spool.locate = source.locate  # type: ignore[method-assign]
+    return spool
+
+
+def _write_extra(path: str, content: bytes, storage: Storage, force: bool) -> None:
+    if force or not storage.exists(path):
+        with storage.writing(path) as stream:
+            stream.write(content)
+    elif open_file(path, storage.options).read_all().split() != content.split():
+        warnings.warn(f"{shown(path)} has other names, and was left as it is", stacklevel=3)

@@ -1,0 +1,122 @@
+"""Where a conversion writes: its names, what is in its way, and what an earlier attempt left."""
+
+import json
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from ..._records.cache_folder import digest_of
+from ..._records.files import File
+from ..._records.names import is_url
+from ..._records.paths import PathLike, StorageOptions, open_file
+from .._places import Storage, full_disk_reported, resolved, shown
+from .to_images import IMAGE_NAME
+
+_JOURNAL_VERSION = 1
+
+
+class Destination:
+    """While a job is unfinished, a hidden folder beside its output holds a journal that identifies it."""
+
+    def __init__(self, dest: PathLike, suffix: str, is_folder: bool, options: StorageOptions) -> None:
+        path = resolved(dest).rstrip("/")
+        if is_folder or re.search(r"(^|[/\\])\.{0,2}$", os.fsdecode(dest)):
+            path += "/data"
+        self._is_folder, self._is_one_file = is_folder, bool(suffix) and path.endswith(suffix)
+        self.folder, name = os.path.split(path)
+        self._name, self._suffix = name.removesuffix(suffix), suffix
+        self._work = f"{self.folder}/.{self._name}{suffix}.converting"
+        self._journal = f"{self._work}/job.json"
+        self.storage = Storage(options, self._work)
+
+    def shard_paths(self, count: int | None, default: int) -> list[str]:
+        if self._is_one_file and count in (None, 1):
+            return [f"{self.folder}/{self._name}{self._suffix}"]
+        folder, count = self._work if self._is_folder else self.folder, count or default
+        return [f"{folder}/{self._name}-{n:05d}-of-{count:05d}{self._suffix}" for n in range(count)]
+
+    def finished(self, paths: list[str]) -> set[str]:
+        folder = os.path.dirname(paths[0])
+        return {f"{folder}/{name}" for name in self.storage.names_in(folder)}.intersection(paths)
+
+    @contextmanager
+    def claimed(self, job: str, inputs: Sequence[File], force: bool) -> Iterator[str]:
+        """Yields a local scratch folder. Output that is there on entry is this same job's."""
+        journal = json.dumps({"version": _JOURNAL_VERSION, "job": job}).encode()
+        earlier = (
+            open_file(self._journal, self.storage.options).read_all()
+            if self.storage.exists(self._journal)
+            else None
+        )
+        if earlier != journal:
+            self._clear(inputs, force, was_interrupted=earlier is not None)
+            with self.storage.writing(self._journal) as stream:
+                stream.write(journal)
+        try:
+            if is_url(self._work):
+                with tempfile.TemporaryDirectory(prefix="torch_tfrecord-") as scratch:
+                    yield scratch
+            else:
+                with full_disk_reported(self.folder):
+                    yield self._work
+        except Exception:
+            with suppress(OSError):
+                if not any(self._outputs()):  # There is nothing to pick up.
+                    self._forget()
+            raise
+        self._forget()
+
+    def _outputs(self) -> Iterator[str]:
+        """Whatever a conversion to this place could have written, with any number of shards, and its indexes."""
+        names = self.storage.names_in(self.folder)
+        if not self._is_folder:
+            shard = f"{re.escape(self._name)}(-\\d{{5,}}-of-\\d{{5,}}){'?' * self._is_one_file}"
+            pattern = re.compile(f"{shard}{re.escape(self._suffix)}(\\.idx|\\.index)?")
+            yield from (f"{self.folder}/{name}" for name in names if pattern.fullmatch(name))
+            return
+        for name in names:
+            path = f"{self.folder}/{name}"
+            if IMAGE_NAME.fullmatch(name):
+                yield path
+            elif not name.startswith(".") and (is_url(path) or os.path.isdir(path)):
+                yield from (
+                    f"{path}/{each}" for each in self.storage.names_in(path) if IMAGE_NAME.fullmatch(each)
+                )
+
+    def _clear(self, inputs: Sequence[File], force: bool, was_interrupted: bool) -> None:
+        old = list(self._outputs())
+        if old and (both := set(map(_real, old)).intersection(_real(file.name) for file in inputs)):
+            raise ValueError(f"{min(both)} is both read and written; name another destination")
+        taken = old
+        if self._is_folder:
+            taken = [
+                f"{self.folder}/{n}" for n in self.storage.names_in(self.folder) if not n.startswith(".")
+            ]
+        if taken and not force:
+            why = ", left by a conversion with another source or options" * was_interrupted
+            raise FileExistsError(f"{shown(taken[0])} exists{why}; pass force=True to overwrite it")
+        # Old shards go first, and the old journal before them, so that two jobs' shards are never mixed.
+        self._forget()
+        for path in old:
+            self.storage.remove(path)
+        if self._is_folder and not is_url(self.folder):
+            for folder in {os.path.dirname(path) for path in old} - {self.folder}:
+                with suppress(OSError):
+                    os.rmdir(folder)
+
+    def _forget(self) -> None:
+        for name in ["job.json", *(self.storage.names_in(self._work) if is_url(self._work) else ())]:
+            self.storage.remove(f"{self._work}/{name}")
+        if not is_url(self._work):
+            shutil.rmtree(self._work, ignore_errors=True)
+
+
+def job_digest(inputs: Sequence[File], *settings: object) -> str:
+    return digest_of([digest_of(file.identity, file.size, file.version) for file in inputs], settings)
+
+
+def _real(path: str) -> str:
+    return shown(path) if is_url(path) else os.path.realpath(path)

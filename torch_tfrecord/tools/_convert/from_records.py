@@ -1,0 +1,58 @@
+"""TFRecord files as a source. Payloads pass through unchanged."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from ..._limits import Limits
+from ..._records.catalog import Catalog
+from ..._records.files import File
+from ..._records.indexing import Indexer
+from ..._records.payloads import read_payloads
+from ..._records.store import RecordStore
+from .._index import index_files
+from .._places import Storage
+from .._work import Workers
+from .source import Part, Source
+
+
+class RecordSource(Source):
+    def __init__(self, files: Sequence[File], workers: Workers, limits: Limits) -> None:
+        indexer = Indexer(limits)
+        if new := [file for file in files if not indexer.cached(file)]:
+            index_files(new, [None] * len(new), workers, Storage(), limits)
+        self._store = RecordStore(Catalog(files, indexer), limits)
+        self.files, self.count, self.size = files, self._store.catalog.count, self._store.catalog.data_size
+        self.has_random_access = self._store.blocks is None
+
+    def part(self, ids: np.ndarray) -> Part:
+        return _RecordPart(self._store, ids)
+
+    def locate(self, record_id: int) -> str:
+        return str(self._store.catalog.locate(record_id))
+
+
+class _RecordPart:
+    def __init__(self, store: RecordStore, ids: np.ndarray) -> None:
+        self._store, self._ids = store, ids
+
+    def __call__(self) -> Iterator[bytes]:
+        return read_payloads(self._store, self._ids)
+
+    def __reduce__(self) -> tuple:
+        """Another process gets only the files that it needs, and finds their indexes itself."""
+        catalog, ids = self._store.catalog, self._ids
+        first, last = 0, len(catalog.files) - 1
+        if (np.diff(ids) == 1).all():
+            first, last = catalog.file_numbers(ids[[0, -1]]).tolist() if len(ids) else (0, -1)
+        return partial, (
+            _read,
+            catalog.files[first : last + 1],
+            ids - catalog.first_ids[first],
+            self._store.limits,
+        )
+
+
+def _read(files: Sequence[File], ids: np.ndarray, limits: Limits) -> Iterator[bytes]:
+    return read_payloads(RecordStore(Catalog(files, Indexer(limits)), limits), ids)

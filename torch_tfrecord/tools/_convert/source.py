@@ -1,0 +1,91 @@
+"""What a conversion needs from the data that it reads, and from the format that it writes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..._records.faults import RowFault
+from ..._records.files import File
+from ..._records.framing import HEADER_SIZE
+from ..._records.scan import Progress
+from ..._schema.encode import encoder_for
+from ...errors import FeatureError, FormatError
+from .._examples import Example, parse_example
+from .._places import Storage
+
+Part = Callable[[], Iterator[bytes]]
+"""Yields payloads. It can be pickled, and holds only what its own records need."""
+
+
+class Source(ABC):
+    count: int
+    size: int
+    """About the bytes of all the records."""
+    files: Sequence[File]
+    details: object = None
+    """Whatever else decides the records. Its repr is part of a job's identity."""
+    has_random_access = True
+    features: dict[str, Any] | None = None
+    """The spec that reads the records, where the source knows it."""
+    skipped: Sequence[str] = ()
+    classes: Sequence[str] = ()
+
+    def prepare(self, scratch: str) -> None:  # noqa: B027
+        """Work that precedes `part`. Files in `scratch` outlive an interruption."""
+
+    @abstractmethod
+    def part(self, ids: np.ndarray) -> Part:
+        """Without random access, the ids are consecutive."""
+
+    @abstractmethod
+    def locate(self, record_id: int) -> str: ...
+
+
+@dataclass(frozen=True)
+class Shard:
+    part: Part
+    first: int
+    """The position of its first record in the whole output."""
+    path: str
+
+    def payloads(self, progress: Progress) -> Iterator[bytes]:
+        for number, payload in enumerate(self.part(), 1):
+            yield payload
+            if number % 64 == 0:
+                progress(64)
+
+    def map(self, progress: Progress, function: Callable[[Example], Any]) -> Iterator[Any]:
+        """A record that `function` refuses raises `RowFault`."""
+        for row, payload in enumerate(self.payloads(progress)):
+            try:
+                result = function(parse_example(payload))
+            except (FeatureError, FormatError) as error:
+                raise RowFault(row, error) from None
+            yield result
+
+
+Survey = Callable[[Callable[[Shard, Progress], Any]], Iterable[Any]]
+"""Runs a function on every shard, on the workers, and yields the results in any order."""
+
+
+class Target(ABC):
+    def prepare(self, survey: Survey) -> None:  # noqa: B027
+        """Learns what all shards must agree on."""
+
+    @abstractmethod
+    def write(self, shard: Shard, storage: Storage, progress: Progress) -> None:
+        """`shard.path` appears last, and marks the shard as done."""
+
+    def extras(self) -> dict[str, bytes]:
+        """Small files that go beside the shards, by name."""
+        return {}
+
+
+_encode = encoder_for(None)
+
+
+def payload_of(sample: dict[str, Any]) -> bytes:
+    return _encode(sample)[HEADER_SIZE:-4]

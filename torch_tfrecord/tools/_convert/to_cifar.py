@@ -1,0 +1,74 @@
+"""CIFAR's binary records as a target: CIFAR-100's if records have a `coarse_label`, else CIFAR-10's."""
+
+from dataclasses import dataclass, field, replace
+
+from ..._records.cifar import CIFAR10, CIFAR100, Variant
+from ..._records.scan import Progress
+from ...errors import FeatureError
+from .._examples import Example, printable
+from .._pictures import Picker
+from .._places import Storage
+from .source import Shard, Survey, Target
+
+_Labels = list[tuple[int, str | None]]
+
+
+@dataclass
+class CifarTarget(Target):
+    picker: Picker
+    _names: list[dict[int, str]] = field(default_factory=list, repr=False)
+    """For each label byte."""
+
+    def prepare(self, survey: Survey) -> None:
+        found = set().union(*survey(self._labels_in))
+        if len(widths := {len(labels) for labels in found} or {1}) > 1:
+            raise FeatureError("expected a 'coarse_label' in all records or in none, found it in some")
+        self._names = [{} for _ in range(widths.pop())]
+        for labels in sorted(found, key=repr):
+            for names, (label, name) in zip(self._names, labels):
+                if name and name.strip():
+                    names[label] = printable(name)
+        self._names[-1] |= dict(enumerate(self.picker.label_names))
+
+    def write(self, shard: Shard, storage: Storage, progress: Progress) -> None:
+        with storage.writing(shard.path) as stream:
+            stream.writelines(shard.map(progress, self._record))
+
+    def extras(self) -> dict[str, bytes]:
+        variant = _variant(len(self._names))
+        return {
+            file: "".join(f"{names.get(label, label)}\n" for label in range(count)).encode()
+            for file, count, names in zip(variant.name_files, variant.class_counts, self._names)
+            if names
+        }
+
+    def _labels_in(self, shard: Shard, progress: Progress) -> set[tuple[tuple[int, str | None], ...]]:
+        return set(map(tuple, shard.map(progress, self._labels)))
+
+    def _labels(self, example: Example) -> _Labels:
+        pickers = [self.picker]
+        if "coarse_label" in example.features:
+            pickers.insert(0, replace(self.picker, label_key="coarse_label", label_names=()))
+        variant, labels = _variant(len(pickers)), []
+        for picker, count in zip(pickers, variant.class_counts):
+            label, name = picker.label(example)
+            if label is None:
+                raise FeatureError("expected one integer label, found none; choose with label_key=")
+            if not 0 <= label < count:
+                raise FeatureError(
+                    f"expected a label from 0 to {count - 1} for {variant.name}, found {label}"
+                )
+            labels.append((label, name))
+        return labels
+
+    def _record(self, example: Example) -> bytes:
+        first, *others = self.picker.pictures(example)
+        pixels = self.picker.pixels(first)
+        if others or pixels.shape[:2] != (32, 32):
+            height, width, _ = pixels.shape
+            raise FeatureError(f"expected one 32x32 image, found {1 + len(others)} of {height}x{width}")
+        return bytes(label for label, _ in self._labels(example)) + pixels.transpose(2, 0, 1).tobytes()
+
+
+def _variant(label_bytes: int) -> Variant:
+    return CIFAR100 if label_bytes == 2 else CIFAR10

@@ -1,0 +1,19 @@
+"""TFRecord shards as a target."""
+
+from dataclasses import dataclass
+
+from ..._records.framing import frame
+from ..._records.scan import Progress
+from .._deflate import deflating
+from .._places import Storage
+from .source import Shard, Target
+
+
+@dataclass
+class RecordTarget(Target):
+    compression: str | None = None
+
+    def write(self, shard: Shard, storage: Storage, progress: Progress) -> None:
+        with storage.writing(shard.path) as stream, deflating(stream, self.compression) as write:
+            for payload in shard.payloads(progress):
+                write(frame(payload))

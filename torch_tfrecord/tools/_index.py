@@ -1,0 +1,90 @@
+"""Indexes files ahead of their first use."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import partial
+
+from .._limits import DEFAULT_LIMITS, Limits
+from .._records.files import File
+from .._records.indexing import Indexer
+from .._records.paths import PathLike, Paths, StorageOptions
+from .._records.scan import Progress, Scan, scan_file
+from .._records.sidecars import encode_sidecar
+from ..errors import TFRecordError
+from ._kinds import identify
+from ._places import Storage, resolved, shown
+from ._work import Workers
+
+
+@dataclass(frozen=True)
+class IndexedFile:
+    path: str
+    records: int
+    sidecar: str | None = None
+
+
+def index(
+    files: Paths,
+    *,
+    sidecar: bool = False,
+    folder: PathLike | None = None,
+    executor: Executor | None = None,
+    progress: bool = False,
+    storage_options: StorageOptions = None,
+    limits: Limits = DEFAULT_LIMITS,
+) -> list[IndexedFile]:
+    """Fills this machine's cache. Damaged files are raised together, once the others are done.
+
+    With `sidecar`, or a `folder` to put them in, each file also gets an index file: `name.idx`, the text
+    that DALI and `tfrecord` read, or our `name.index` if it is compressed.
+    """
+    shards = identify(files, storage_options, limits).record_files(None, every_split=True)
+    stems: list[str | None] = [file.name if sidecar else None for file in shards]
+    if folder is not None:
+        stems = [f"{resolved(folder).rstrip('/')}/{os.path.basename(file.name)}" for file in shards]
+        if len(set(stems)) < len({file.name for file in shards}):
+            raise ValueError("some files have the same name, so their indexes cannot share a folder")
+    return index_files(shards, stems, Workers(executor, progress), Storage(storage_options), limits)
+
+
+def index_files(
+    files: Sequence[File], stems: Sequence[str | None], workers: Workers, storage: Storage, limits: Limits
+) -> list[IndexedFile]:
+    """A stem is the path of a sidecar to write, less its suffix."""
+    indexer = Indexer(limits)
+    tasks = (partial(_index_file, file, stem, storage, limits) for file, stem in zip(files, stems))
+    done, errors = {}, {}
+    for number, result in workers.run("Indexing", tasks, [file.size for file in files], "B"):
+        if isinstance(result, TFRecordError):
+            errors[number] = result
+            continue
+        file, (scan, path) = files[number], result
+        if not indexer.cached(file):  # The worker may have been on another machine.
+            indexer.keep(file, scan)
+        done[number] = IndexedFile(file.name, len(scan.offsets) - 1, path and shown(path))
+    if errors:
+        first, *others = (errors[number] for number in sorted(errors))
+        for other in others:
+            first.add_note(str(other))
+        raise first
+    if any(entry.sidecar and entry.sidecar.endswith(".index") for entry in done.values()):
+        warnings.warn("DALI and tfrecord cannot read the .index of a compressed file", stacklevel=3)
+    return [done[number] for number in range(len(files))]
+
+
+def _index_file(
+    file: File, stem: str | None, storage: Storage, limits: Limits, progress: Progress
+) -> tuple[Scan, str | None] | TFRecordError:
+    try:
+        if stem is None:
+            return Indexer(limits).build(file, progress=progress).as_scan(), None
+        scan = scan_file(file, limits, lenient=False, progress=progress)
+        suffix, content = encode_sidecar(file, scan)
+    except TFRecordError as error:
+        return error
+    with storage.writing(stem + suffix) as stream:
+        stream.write(content)
+    return scan, stem + suffix

@@ -1,0 +1,264 @@
+"""Says what a dataset holds, and how to load it."""
+
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from .._images.decoding import EncodedImage
+from .._limits import DEFAULT_LIMITS, Limits
+from .._records.catalog import Catalog
+from .._records.files import File
+from .._records.indexing import Indexer
+from .._records.paths import Paths, StorageOptions
+from .._records.payloads import read_payloads
+from .._records.store import RecordStore
+from .._schema.image_spec import ImageFeature
+from .._schema.infer import Survey
+from .._schema.list_specs import FeatureList, FixedLenFeature
+from .._schema.raw_specs import RawImageFeature, TensorFeature
+from .._schema.spec import leaves
+from ..errors import FeatureError, FormatError
+from ._code import loading_code
+from ._examples import IMAGE_FORMATS, Example, content_of, parse_example
+from ._kinds import Found, default_split, identify
+from ._pictures import raw_shape
+from ._stats import KeyStats, Stats
+
+_BYTES_PER_SAMPLED_RECORD = 4 << 10
+
+
+@dataclass(frozen=True)
+class FeatureSummary:
+    name: str
+    kind: str
+    """"int64", "float", "bytes", several of those joined by "+", or "unset"."""
+    lengths: tuple[int, int]
+    """The fewest and the most values in a record, or in a step of a feature list."""
+    missing: float
+    """The share of records that have no value."""
+    range: tuple[float, float] | None
+    """Of the numbers, or of the sizes of the bytes values."""
+    sample: list[Any]
+    looks_like: list[str] = field(default_factory=list)
+    """For bytes, commonest first: an image format, "raw pixels", "tensor", "text" or "binary"."""
+    steps: tuple[int, int] | None = None
+    """The fewest and the most, for a SequenceExample's feature list."""
+    spec: str | None = None
+    """The dtype and shape that a TFDS or CIFAR folder declares."""
+
+
+@dataclass(frozen=True)
+class Inspection:
+    format: str
+    """"TFRecord", "TFDS", "CIFAR-10" or "CIFAR-100"."""
+    files: list[str]
+    records: int
+    bytes: int
+    compression: list[str]
+    payload: str
+    """"Example", "SequenceExample", "CIFAR", "none", or what other payloads look like."""
+    sampled: int
+    """The records that `features` rests on."""
+    features: list[FeatureSummary]
+    code: str
+    """Python that loads the data."""
+    name: str | None = None
+    splits: dict[str, int] = field(default_factory=dict)
+    classes: dict[str, list[str]] = field(default_factory=dict)
+    damage: list[str] = field(default_factory=list)
+    """What was noticed on the way. Only `verify` looks at everything."""
+
+
+def inspect(
+    files: Paths,
+    *,
+    sample: int = 8192,
+    split: str | None = None,
+    storage_options: StorageOptions = None,
+    limits: Limits = DEFAULT_LIMITS,
+) -> Inspection:
+    """Describes TFRecord files, or a CIFAR or TFDS folder, from up to about `sample` records.
+
+    They are spread within and across the files, and are fewer if they are large.
+    """
+    if sample < 1:
+        raise ValueError(f"sample must be positive, found {sample}")
+    found = identify(files, storage_options, limits)
+    if found.kind == "cifar":
+        return _inspect_cifar(found, split)
+    report = _inspect_records(found, found.record_files(split), sample)
+    return _with_tfds(report, found, split) if found.kind == "tfds" else report
+
+
+def _inspect_records(found: Found, files: list[File], most: int) -> Inspection:
+    limits = found.limits
+    catalog = Catalog(files, Indexer(limits, lenient=True))
+    store, reading = RecordStore(catalog, limits, lenient=True), _Reading(limits)
+    damage = [
+        file.name + index.damage for file, index in zip(files, catalog.indexes) if index and index.damage
+    ]
+    faults: list[Exception] = []
+    ids = store.sample_ids(most, max(32 << 20, most * _BYTES_PER_SAMPLED_RECORD))
+    for payload in read_payloads(store, ids, faults.append):
+        reading.add(payload)
+    known = tuple(text.rpartition(" at byte offset ")[0] + " at" for text in damage)
+    broken, damage = (
+        len(damage),
+        damage + [str(fault) for fault in faults if not str(fault).startswith(known)],
+    )
+    stats, others = reading.stats, reading.others
+    payload_kind = "SequenceExample" if any(is_list for _, is_list in stats.keys) else "Example"
+    kinds = [payload_kind] * bool(stats.records) + [content for content, _ in others.most_common()]
+    features = None if others else reading.specs()
+    arguments = ("parse=bytes",) * (not features) + ('on_error="skip"',) * bool(damage)
+    return Inspection(
+        "TFRecord",
+        [file.name for file in files],
+        catalog.count - broken,
+        sum(file.size for file in files),
+        sorted({index.compression or "none" for index in catalog.indexes if index}),
+        "+".join(kinds) or "none",
+        stats.records + others.total(),
+        [reading.summary(*key) for key in sorted(stats.keys)],
+        loading_code(
+            "TFRecordDataset",
+            found.paths,
+            features=features,
+            arguments=arguments,
+            options=found.options,
+            limits=limits,
+        ),
+        damage=damage,
+    )
+
+
+class _Reading:
+    """All that is learnt from the sampled records."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.limits, self.stats = limits, Stats(limits)
+        self.others: Counter[str] = Counter()
+        self._survey = Survey(names=[])  # With no names of interest, it accepts any mix of kinds.
+        self._layouts: set[object] = set()
+        self._string_keys: list[str] = []
+        self._shapes: dict[str, set[Any]] = {}
+        """For each key of images, their sizes or raw shapes; None for a value that has neither."""
+
+    def add(self, payload: bytes) -> None:
+        try:
+            example = parse_example(payload)
+        except FormatError:
+            self.others[content_of(payload, self.limits)] += 1
+            return
+        if (layout := self.stats.add(example)) not in self._layouts:
+            self._layouts.add(layout)
+            self._survey.add(payload)
+            self._string_keys = sorted({key for (key, _), stats in self.stats.keys.items() if stats.contents})
+        for key in self._string_keys:
+            if None not in (shapes := self._shapes.setdefault(key, set())):
+                shapes.update(self._shape(example, value) for value in example.values(key))
+
+    def _shape(self, example: Example, value: Any) -> tuple[Any, ...] | None:
+        if not isinstance(value, bytes):
+            return None
+        with suppress(FeatureError):
+            return EncodedImage(value, self.limits).shape
+        raw = raw_shape(example, len(value))
+        return raw and (*raw, example.values(raw[0])[0], example.values(raw[1])[0])
+
+    def _raw_shapes(self, key: str) -> set[Any]:
+        shapes = self._shapes.get(key, set())
+        is_raw = all(shape and len(shape) == 5 for shape in shapes) and len({s[:3] for s in shapes}) == 1
+        return shapes if is_raw else set()
+
+    def summary(self, key: str, is_list: bool) -> FeatureSummary:
+        stats = self.stats.keys[key, is_list]
+        return FeatureSummary(
+            key,
+            "+".join(stats.kind_names) or "unset",
+            (min(stats.lengths, default=0), max(stats.lengths, default=0)),
+            1 - stats.filled / self.stats.records,
+            (stats.low, stats.high) if stats.low <= stats.high else None,
+            stats.sample,
+            ["raw pixels"] if self._raw_shapes(key) else [name for name, _ in stats.contents.most_common()],
+            (min(stats.steps), max(stats.steps)) if is_list else None,
+        )
+
+    def specs(self) -> dict[str, Any]:
+        """The inferred specs, with bytes decoded where every sampled value allows it."""
+        self._survey.names, specs = None, {}
+        for name, spec in self._survey.features().items():
+            is_list = isinstance(spec, FeatureList)
+            key = (spec.key or name) if is_list else name
+            stats = self.stats.keys[key, is_list]
+            if "bytes" in stats.kind_names and len(stats.kind_names) > 1:
+                continue  # No spec reads both bytes and numbers.
+            better = self._decoding(key, spec.spec if is_list else spec, stats)
+            specs[name] = replace(spec, spec=better) if is_list else better
+        return specs
+
+    def _decoding(self, key: str, spec: Any, stats: KeyStats) -> Any:
+        contents, shapes = set(stats.contents), self._shapes.get(key, set())
+        if contents and isinstance(spec, FixedLenFeature) and not spec.shape:
+            if raw := self._raw_shapes(key):
+                *named, height, width = min(raw)
+                return RawImageFeature((height, width, named[2]) if len(raw) == 1 else tuple(named))
+            if contents <= set(IMAGE_FORMATS) and None not in shapes:
+                return ImageFeature(min(shapes) if len(shapes) == 1 else None)
+            if contents == {"tensor"}:
+                return TensorFeature()
+        return replace(spec, dtype="str") if contents == {"text"} else spec
+
+
+def _with_tfds(report: Inspection, found: Found, split: str | None) -> Inspection:
+    folder = found.tfds()
+    assert found.folder
+    specs = {"/".join(path): spec._describe() for path, spec in leaves(folder.features)}
+    split = split or default_split(folder.splits)
+    return replace(
+        report,
+        format="TFDS",
+        name=f"{folder.name}, split {split}",
+        features=[replace(feature, spec=specs.get(feature.name)) for feature in report.features],
+        splits={name: sum(each.counts) for name, each in folder.splits.items() if each.counts is not None},
+        classes=folder.class_names,
+        code=loading_code(
+            "load_tfds", found.folder, arguments=(repr(split),), options=found.options, limits=found.limits
+        ),
+    )
+
+
+def _inspect_cifar(found: Found, split: str | None) -> Inspection:
+    splits = {split: found.cifar(split)} if split else found.cifar_splits()
+    split, first = next(iter(splits.items()))
+    labels = np.concatenate([each.labels for each in splits.values()])
+    files = [file for each in splits.values() for file in each.store.files]
+    keys = ["coarse_label", "label"][-labels.shape[1] :]
+    features = [
+        FeatureSummary("image", "bytes", (1, 1), 0, (3072, 3072), [], ["raw pixels"], spec="uint8[3, 32, 32]")
+    ]
+    for key, column in zip(keys, labels.T.tolist()):
+        span = (min(column), max(column)) if column else None
+        features.append(FeatureSummary(key, "int64", (1, 1), 0, span, column[:1]))
+    return Inspection(
+        first.variant.name,
+        [file.name for file in files],
+        len(labels),
+        sum(file.size for file in files),
+        [],
+        "CIFAR",
+        len(labels),
+        features,
+        loading_code(
+            "CifarBinaryDataset",
+            found.cifar_root(split),
+            arguments=(f"train={split == 'train'}",) if split else (),
+            options=found.options,
+            limits=found.limits,
+        ),
+        splits={name: each.store.count for name, each in splits.items() if name},
+        classes=dict(zip(keys, first.class_names)),
+    )

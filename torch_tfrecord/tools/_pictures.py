@@ -1,0 +1,159 @@
+"""Finds the images, label and boxes in a record, by their content and by the keys in common use."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._images import decode_image, image_format
+from .._limits import Limits
+from .._records.paths import PathLike, StorageOptions, open_file
+from .._records.text import read_names
+from .._schema.tensor_proto import parse_tensor
+from ..errors import FeatureError
+from ._examples import Example, content_of
+
+_IMAGE_KEYS = ("image/encoded", "image", "image_raw", "image/bytes", "img", "img_raw")
+_LABEL_KEYS = ("label", "image/class/label", "class", "labels", "target", "y")
+_NAME_KEYS = ("label_name", "image/class/text", "class_name")
+_FILE_KEYS = ("filename", "image/filename", "file_name", "image_name", "image/path")
+_SIZE_PREFIXES = ("", "image/", "image_")
+
+LabelNames = PathLike | Sequence[str] | None
+Picture = bytes | np.ndarray
+"""An encoded image, or `[H, W, C]` pixels."""
+
+
+class Box(NamedTuple):
+    """In fractions of the image's width and height."""
+
+    left: float
+    top: float
+    right: float
+    bottom: float
+    name: str
+
+
+def load_label_names(names: LabelNames, options: StorageOptions) -> tuple[str, ...]:
+    if isinstance(names, str | os.PathLike):
+        return tuple(read_names(open_file(names, options)))
+    return tuple(names or ())
+
+
+def raw_shape(example: Example, size: int) -> tuple[str, str, int] | None:
+    """The keys of a height and a width, and the channels, that account for `size` bytes."""
+    for prefix in _SIZE_PREFIXES:
+        keys = (f"{prefix}height", f"{prefix}width")
+        sides = [example.features[key].int64_list.value for key in keys if key in example.features]
+        if [len(side) for side in sides] == [1, 1] and min(sides[0][0], sides[1][0]) > 1:
+            channels, extra = divmod(size, sides[0][0] * sides[1][0])
+            if not extra and channels in (1, 3, 4):
+                return *keys, channels
+    return None
+
+
+@dataclass(frozen=True)
+class Picker:
+    limits: Limits
+    image_key: str | None = None
+    label_key: str | None = None
+    shape: tuple[int, ...] | None = None
+    """Of raw uint8 pixels. Channels come first if only the first size can be a number of them."""
+    label_names: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.shape and (len(self.shape) not in (2, 3) or _as_hwc(np.broadcast_to(0, self.shape)) is None):
+            raise ValueError(f"expected a shape such as 32,32,3 or 3,32,32 or 28,28, found {self.shape}")
+
+    def pictures(self, example: Example, *, guess: bool = False) -> list[Picture]:
+        """The values of the image feature. Where that could be any of several, `guess` takes the first."""
+        keys = sorted({*example.features, *example.lists})
+        usual = next(([key] for key in _IMAGE_KEYS if self._is_image(example, key)), None)
+        found = (
+            [self.image_key] if self.image_key else usual or [k for k in keys if self._is_image(example, k)]
+        )
+        if len(found) > 1 and not guess:
+            raise FeatureError(f"expected one image feature, found {found}; choose with image_key=")
+        pictures = [self._picture(example, value) for key in found[:1] for value in example.values(key)]
+        if not pictures or any(picture is None for picture in pictures):
+            where = f"feature {found[0]!r}" if found else f"one of {keys}"
+            raise FeatureError(f"expected an image in {where}; raw pixels of the right size need shape=")
+        return [picture for picture in pictures if picture is not None]
+
+    def pixels(self, picture: Picture) -> np.ndarray:
+        """`[H, W, 3]`."""
+        if isinstance(picture, bytes):
+            return decode_image(picture, mode="RGB", limits=self.limits).transpose(1, 2, 0)
+        return picture.repeat(3, 2) if picture.shape[2] == 1 else picture[..., :3]
+
+    def label(self, example: Example) -> tuple[int | None, str | None]:
+        """Its number and its name, as far as they are known."""
+        if self.label_key and not example.values(self.label_key):
+            raise FeatureError(f"feature {self.label_key!r}: expected a label, found none")
+        values = _first_of(example, [self.label_key] if self.label_key else _LABEL_KEYS)
+        if len(values) != 1 or not isinstance(values[0], int):
+            return None, " ".join(map(_text, values or _first_of(example, _NAME_KEYS))) or None
+        if 0 <= values[0] < len(self.label_names):
+            return values[0], self.label_names[values[0]]
+        names = _first_of(example, [f"{self.label_key}_name"] if self.label_key else _NAME_KEYS)
+        return values[0], _text(names[0]) if names else None
+
+    def boxes(self, example: Example) -> list[Box]:
+        """Those of the Object Detection API, or of TFDS."""
+        sides = [example.values(f"image/object/bbox/{side}") for side in ("xmin", "ymin", "xmax", "ymax")]
+        if not sides[0]:
+            flat = list(example.values("objects/bbox"))
+            sides = [flat[1::4], flat[0::4], flat[3::4], flat[2::4]]
+        labels = _first_of(example, ("image/object/class/text", "image/object/class/label", "objects/label"))
+        names = [
+            self.label_names[label] if label in range(len(self.label_names)) else _text(label)
+            for label in labels
+        ]
+        return [
+            Box(left, top, right, bottom, names[number] if number < len(names) else "")
+            for number, (left, top, right, bottom) in enumerate(zip(*sides))
+            if all(isinstance(side, float) and np.isfinite(side) for side in (left, top, right, bottom))
+        ]
+
+    def _is_image(self, example: Example, key: str) -> bool:
+        values = example.values(key)
+        return bool(values) and self._picture(example, values[0]) is not None
+
+    def _picture(self, example: Example, value: Any) -> Picture | None:
+        if not isinstance(value, bytes):
+            return None
+        pixels = np.frombuffer(value, np.uint8)
+        if self.shape and np.prod(self.shape) == len(value):
+            return _as_hwc(pixels.reshape(self.shape))
+        if image_format(value):
+            return value
+        if shape := raw_shape(example, len(value)):
+            return pixels.reshape(example.values(shape[0])[0], -1, shape[2])
+        if content_of(value, self.limits) == "tensor":
+            tensor = parse_tensor(memoryview(value), self.limits)
+            return _as_hwc(tensor) if tensor.dtype == np.uint8 else None
+        return None
+
+
+def file_name(example: Example) -> str:
+    return "".join(map(_text, _first_of(example, _FILE_KEYS)[:1]))
+
+
+def _as_hwc(pixels: np.ndarray) -> np.ndarray | None:
+    if pixels.ndim not in (2, 3) or not pixels.size:
+        return None
+    if (pixels := np.atleast_3d(pixels)).shape[2] in (1, 3, 4):
+        return pixels
+    return pixels.transpose(1, 2, 0) if len(pixels) in (1, 3, 4) else None
+
+
+def _first_of(example: Example, keys: Sequence[str]) -> Sequence[Any]:
+    return next(filter(None, map(example.values, keys)), ())
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return f"{value:g}" if isinstance(value, float) else str(value)

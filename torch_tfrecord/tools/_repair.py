@@ -1,0 +1,51 @@
+"""Copies the intact records of a damaged file."""
+
+from dataclasses import dataclass
+
+from .._limits import DEFAULT_LIMITS, Limits
+from .._records.paths import PathLike, StorageOptions, open_file
+from .._records.sniff import detect_compression
+from ._deflate import deflating
+from ._places import Storage, is_same_file, resolved, shown
+from ._walk import Fault, walk
+from ._work import progress_bar
+
+
+@dataclass(frozen=True)
+class Repair:
+    path: str
+    records: int
+    """Those that were kept."""
+    lost: list[Fault]
+
+
+def repair(
+    source: PathLike,
+    dest: PathLike,
+    *,
+    force: bool = False,
+    progress: bool = False,
+    storage_options: StorageOptions = None,
+    limits: Limits = DEFAULT_LIMITS,
+) -> Repair:
+    """Writes every record of `source` whose CRCs match to `dest`, with the same compression.
+
+    `source` is only read. `force` allows `dest` to exist, but never to be the source.
+    """
+    file, path, storage = open_file(source, storage_options), resolved(dest), Storage(storage_options)
+    if is_same_file(file.name, path):
+        raise ValueError(f"{shown(path)} is the source, which is never changed; name another file")
+    storage.require_free(path, force)
+    compression, records, lost = detect_compression(file), 0, []
+    with (
+        progress_bar(progress, "Repairing", file.size, "B") as advance,
+        storage.writing(path) as stream,
+        deflating(stream, compression) as write,
+    ):
+        for item in walk(file, compression, limits, advance):
+            if isinstance(item, Fault):
+                lost.append(item)
+            else:
+                write(item.data[: item.bounds[-1]])
+                records += len(item.bounds) - 1
+    return Repair(shown(path), records, lost)

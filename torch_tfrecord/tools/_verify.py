@@ -1,0 +1,134 @@
+"""Checks every record of a dataset."""
+
+from collections import Counter
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+
+from .._images import decode_image, image_format
+from .._limits import DEFAULT_LIMITS, Limits
+from .._records.faults import Location
+from .._records.files import File
+from .._records.framing import HEADER_SIZE
+from .._records.paths import Paths, StorageOptions
+from .._records.scan import Progress
+from .._records.sniff import detect_compression
+from .._records.stream import Run
+from ..errors import FeatureError, FormatError, TFRecordError
+from ._examples import parse_example
+from ._kinds import identify
+from ._walk import Fault, walk
+from ._work import Workers
+
+
+@dataclass(frozen=True)
+class Verification:
+    files: int
+    records: int
+    """Those whose CRCs match."""
+    images: int
+    """Those that were decoded."""
+    faults: list[Fault]
+
+    @property
+    def ok(self) -> bool:
+        return not self.faults
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+def verify(
+    files: Paths,
+    *,
+    images: bool = False,
+    executor: Executor | None = None,
+    progress: bool = False,
+    storage_options: StorageOptions = None,
+    limits: Limits = DEFAULT_LIMITS,
+) -> Verification:
+    """Checks both CRCs of every record, a file to a task, and with `images` decodes every encoded image.
+
+    Damage is listed, not raised, and checking goes on after it. A TFDS folder's record counts are checked
+    too. CIFAR has no CRCs, so its sizes and labels are checked, and a fault there is raised.
+    """
+    found = identify(files, storage_options, limits)
+    if found.kind == "cifar":
+        stores = [split.store for split in found.cifar_splits().values()]
+        return Verification(sum(len(s.files) for s in stores), sum(s.count for s in stores), 0, [])
+    shards = found.files or found.record_files(None, every_split=True)
+    counts: list[int | None] = [None] * len(shards)
+    if found.kind == "tfds":
+        counts = [
+            n for split in found.tfds().splits.values() for n in split.counts or [None] * len(split.paths)
+        ]
+    tasks = (partial(_verify_file, file, count, images, limits) for file, count in zip(shards, counts))
+    results = dict(Workers(executor, progress).run("Verifying", tasks, [file.size for file in shards], "B"))
+    parts = [results[number] for number in range(len(shards))]
+    return Verification(
+        len(shards),
+        sum(part.records for part in parts),
+        sum(part.images for part in parts),
+        [fault for part in parts for fault in part.faults],
+    )
+
+
+def _verify_file(
+    file: File, count: int | None, images: bool, limits: Limits, progress: Progress
+) -> Verification:
+    records, faults, checker = 0, [], _ImageChecker(limits)
+    reached = Location(file.name, 0, 0)
+    try:
+        for item in walk(file, detect_compression(file), limits, progress):
+            if isinstance(item, Fault):
+                faults.append(item)
+                continue
+            records += len(item.bounds) - 1
+            reached = Location(
+                file.name, item.first.record + len(item.bounds) - 1, item.first.offset + int(item.bounds[-1])
+            )
+            if images:
+                checker.add(item)
+    except TFRecordError as error:
+        faults.append(Fault(*reached, str(error).removeprefix(f"{reached}: ").removeprefix(f"{file.name}: ")))
+    if count not in (None, records) and not faults:
+        faults.append(Fault(*reached, f"expected the {count:,} records that dataset_info.json lists"))
+    faults = sorted(faults + checker.faults(), key=lambda fault: fault.record)
+    return Verification(1, records, checker.decoded, faults)
+
+
+class _ImageChecker:
+    """Bytes of no image format are a fault too, under a key that mostly holds images."""
+
+    _MOST_DOUBTS = 1000
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits, self.decoded = limits, 0
+        self._faults: list[Fault] = []
+        self._balance: Counter[str] = Counter()
+        self._doubts: dict[str, list[Fault]] = {}
+
+    def add(self, run: Run) -> None:
+        path, record, offset = run.first
+        for row, (start, end) in enumerate(pairwise(run.bounds.tolist())):
+            where = (path, record + row, offset + start)
+            try:
+                example = parse_example(run.data[start + HEADER_SIZE : end - 4])
+            except FormatError as error:
+                self._faults.append(Fault(*where, str(error)))
+                continue
+            for key, value in example.strings():
+                is_image = bool(image_format(value))
+                self._balance[key] += 1 if is_image else -1
+                faults = self._faults if is_image else self._doubts.setdefault(key, [])
+                if is_image or len(faults) < self._MOST_DOUBTS or self._balance[key] > 0:
+                    try:
+                        decode_image(value, mode=None, limits=self._limits)
+                        self.decoded += 1
+                    except FeatureError as error:
+                        faults.append(Fault(*where, f"feature {key!r}: {error}"))
+
+    def faults(self) -> list[Fault]:
+        doubts = (found for key, found in self._doubts.items() if self._balance[key] >= 0)
+        return [*self._faults, *(fault for found in doubts for fault in found)]
