@@ -46,6 +46,7 @@ def check_epochs(ranks, most_repeats):
         ("wrapped", 11),
         ("map-style", 11),
         ("not prepared", 0),
+        ("checkpointed", 0),
         ("only skipped", 0),
     ],
 )
@@ -83,6 +84,8 @@ def test_the_trainer_gets_every_record_in_a_new_order_each_epoch(outcomes, way, 
 
 
 @needs_trainer
-def test_the_trainer_resumes_a_map_style_dataset(outcomes):
-    whole, resumed = outcomes["Trainer, map-style"], outcomes["Trainer, map-style, resumed"]
+@pytest.mark.parametrize("way", ["map-style", "endless"])
+def test_the_trainer_resumes(outcomes, way):
+    whole, resumed = outcomes[f"Trainer, {way}"], outcomes[f"Trainer, {way}, resumed"]
+    assert {number for batches in whole for ids in batches for number in ids} == set(ALL)
     assert resumed == [batches[9:] for batches in whole]

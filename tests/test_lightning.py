@@ -119,6 +119,18 @@ def test_an_endless_loader_resumes_although_lightning_fetches_ahead(files, tmp_p
     assert len(check_every_resume(make_loaders, tmp_path, **options).seen["train"]) == 6
 
 
+def test_two_training_loaders_resume_together(files, tmp_path, monkeypatch):
+    def join(self, batch, dataloader_idx):
+        return {"id": torch.cat([part["id"] for part in batch])}
+
+    def make_loaders():
+        other = ttr.Loader(ttr.TFRecordMapDataset(files, ID), 9, shuffle=True, seed=1)
+        return [[loader_of("iterable", files, True), other]]
+
+    monkeypatch.setattr(Model, "on_before_batch_transfer", join)
+    assert len(check_every_resume(make_loaders, tmp_path, max_epochs=2).seen["train"]) == 8
+
+
 @pytest.mark.parametrize("first", ["2-batch", "4-batch", "4-validation", "4-epoch"])
 def test_a_resumed_run_can_be_resumed_again(files, tmp_path, first):
     def run(checkpoint=None, *callbacks):

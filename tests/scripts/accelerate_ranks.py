@@ -64,6 +64,23 @@ def with_accelerate():
     ]:
         attempt(name, prepared, loader, **options)
     attempt("not prepared", two_epochs, ttr.Loader(indexed, 8, shuffle=True))
+
+    def checkpointed():
+        def start():
+            accelerator, loader = Accelerator(cpu=True), ttr.Loader(plain.shuffle(), 8)
+            accelerator.register_for_checkpointing(loader)
+            return accelerator, loader
+
+        accelerator, loader = start()
+        before = next(iter(loader))["id"].tolist()
+        accelerator.save_state("state")
+        accelerator.wait_for_everyone()
+        accelerator, loader = start()
+        accelerator.load_state("state")
+        rest, following = two_epochs(loader)
+        return before + rest, following
+
+    attempt("checkpointed", checkpointed)
     attempt("only skipped", two_epochs, skip_first_batches(DataLoader(plain.shuffle().batch(8), None), 0))
     attempt("skipped Loader", skip_first_batches, ttr.Loader(indexed, 8, shuffle=True), 1)
 
@@ -100,6 +117,7 @@ def with_trainer():
         ("map-style", lambda: indexed, {"dataloader_num_workers": 2}),
         ("iterable", plain.shuffle, {"max_steps": 14}),
         ("read by each", plain.shuffle, {"max_steps": 14, **each}),
+        ("endless", plain.shuffle().repeat, {"max_steps": 14, "dataloader_num_workers": 2}),
         ("own Loader", lambda: indexed, {"kind": LoaderTrainer}),
     ]:
         attempt(f"Trainer, {name}", train, make(), **options, **saving)

@@ -70,7 +70,8 @@ def align(loop: Any, epoch: int, length: int | None, steps_left: int | None) -> 
         steps_left = 0  # Validation has begun, and the epoch's end is still to come.
     # A longer loader beside this one, or `limit_train_batches`, decides the epoch's length instead.
     if length is not None and steps_left is not None and length == max(loop._combined_loader.limits):
-        batches.current.increment_by(length - steps_left - batches.current.processed)
+        shift = length - steps_left - batches.current.processed
+        batches.current.load_state_dict({name: n + shift for name, n in batches.current.state_dict().items()})
 
 
 def _begin_next_epoch(loop: Any, is_closed: bool) -> None:
