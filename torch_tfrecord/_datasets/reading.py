@@ -42,6 +42,7 @@ def run_tasks(
     function = (lambda task: list(load(task))) if reader.threads else load
     with closing(plan.source.prefetcher(max(1, reader.threads), bool(plan.order.window))) as prefetcher:
         tasks = tasks_of(plan, schedule, cursor, reader.worker, reader.workers, prefetcher)
-        with closing(map_ahead(function, tasks, reader.threads, reader.depth)) as results:
+        results = map_ahead(function, tasks, reader.threads, reader.depth, prefetcher.close)
+        with closing(results):
             for values in results:
                 yield from values

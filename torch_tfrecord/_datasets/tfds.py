@@ -49,7 +49,8 @@ def load_tfds(
     sizes = {run.path: run.size for run in runs}
     with ThreadPoolExecutor(16) as pool:
         files = list(pool.map(lambda path: open_file(path, storage_options), sizes))
-    catalog = Catalog(files, Indexer(limits, lenient), counts=list(sizes.values()))
+    payload_bytes = sum(each.payload_bytes for each in opened.splits.values() if sizes.keys() & each.paths)
+    catalog = Catalog(files, Indexer(limits, lenient), None, list(sizes.values()), payload_bytes)
     _check_counts(catalog, list(sizes.values()), lenient)
 
     source = RecordSource(RecordStore(catalog, limits, lenient, cache), specs, None, lenient)

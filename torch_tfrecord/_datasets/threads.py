@@ -12,10 +12,15 @@ _Result = TypeVar("_Result")
 
 
 def map_ahead(
-    function: Callable[[_Item], _Result], items: Iterable[_Item], threads: int, depth: int
+    function: Callable[[_Item], _Result],
+    items: Iterable[_Item],
+    threads: int,
+    depth: int,
+    release: Callable[[], None] = lambda: None,
 ) -> Generator[_Result, None, None]:
     """Like `map`, with at most `depth` results made early. Closing it ends the threads.
 
+    `release` is called before they are joined, to end whatever they may be waiting for.
     It uses bare queues because a Future's locks cost as much as parsing a small batch.
     """
     if not threads:
@@ -49,6 +54,7 @@ def map_ahead(
             del result
     finally:
         stopping.set()
+        release()
         for _ in workers:
             inbox.put(None)
         for worker in workers:

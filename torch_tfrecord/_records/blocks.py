@@ -5,23 +5,22 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from .. import _buffers, _native
 from .._limits import Limits
 from ..errors import CorruptRecordError
 from .catalog import Catalog
 from .files import File
 from .frames import TOO_LARGE, Frames, make_spans
-from .framing import FRAMING_SIZE, Bytes
+from .framing import FRAMING_SIZE, Bytes, fault_in
 from .index_format import FileIndex, InvalidIndex
 from .inflate import InflateError, inflate
 from .seek_points import aligned_start
+from .shard_cache import CacheVisit, ShardCache
 from .unindexed import read_unindexed
-
-if TYPE_CHECKING:
-    from .shard_cache import ShardCache
 
 _PLAIN_BLOCK = 4 << 20
 _LARGEST_BLOCK = 256 << 20
@@ -30,7 +29,7 @@ _REMEMBERED_BYTES = 256 << 20
 
 
 class Blocks:
-    def __init__(self, catalog: Catalog, limits: Limits, lenient: bool, cache: "ShardCache | None") -> None:
+    def __init__(self, catalog: Catalog, limits: Limits, lenient: bool, cache: ShardCache | None) -> None:
         self._catalog, self._limits, self._lenient, self._cache = catalog, limits, lenient, cache
         firsts = [first + self._first_records(n) for n, first in enumerate(catalog.first_ids[:-1])]
         self.starts = np.unique(np.concatenate([*firsts, [catalog.count]]))
@@ -51,12 +50,22 @@ class Blocks:
 
         With `remember`, a block that had to be read whole is kept for the next call.
         """
+        if self._cache is None:
+            return self._load(block, ids, remember, None)
+        # Bytes that were damaged on their way here must not be served again.
+        with self._cache._visit() as cached:
+            frames = self._load(block, ids, remember, cached)
+            if cached.names and not _are_sound(frames):
+                cached.drop()
+            return frames
+
+    def _load(self, block: int, ids: np.ndarray, remember: bool, cached: CacheVisit | None) -> Frames:
         number = int(self._catalog.file_numbers(ids[0]))
         file, index = self._catalog.files[number], self._catalog.indexes[number]
         first = int(self._catalog.first_ids[number])
         if index is None:
-            count = self._catalog.counts[number]
-            data, bounds = read_unindexed(file, count, ids - first, self._lenient, self._cache)
+            count, is_sure = self._catalog.counts[number], self._catalog.counts_are_sure
+            data, bounds = read_unindexed(file, count, is_sure, ids - first, self._lenient, cached)
             return self._frames([data], make_spans(0, bounds[0], bounds[1] - bounds[0]))
         offsets = self._catalog.offsets(number)
         starts, ends = offsets[ids - first], offsets[ids - first + 1]
@@ -70,7 +79,7 @@ class Blocks:
             wanted = (int(starts[run[0]]), int(ends[run[-1]]))
             spans[run, 0] = len(holders)
             spans[run, 1] -= wanted[0]
-            holders.append(self._read(file, index, whole, wanted, remember and is_costly))
+            holders.append(self._read(file, index, whole, wanted, remember and is_costly, cached))
         return self._frames(holders, spans)
 
     def _frames(self, holders: list[Bytes], spans: np.ndarray) -> Frames:
@@ -82,37 +91,68 @@ class Blocks:
         return Frames([memoryview(holder) for holder in holders], spans, self._limits)
 
     def _read(
-        self, file: File, index: FileIndex, whole: tuple[int, int], wanted: tuple[int, int], remember: bool
+        self,
+        file: File,
+        index: FileIndex,
+        whole: tuple[int, int],
+        wanted: tuple[int, int],
+        remember: bool,
+        cached: CacheVisit | None,
     ) -> Bytes:
         def read(start: int, end: int) -> Bytes:
             return (
-                _inflate_range(file, index, start, end)
+                _inflate_range(file, index, start, end, self._lenient)
                 if index.compression
                 else file.read(start, end - start)
             )
 
         start, end = wanted[0] - whole[0], wanted[1] - whole[0]
         key = (file.identity, file.version, "records", *whole)
-        if whole[1] - whole[0] <= _LARGEST_BLOCK:
-            if self._cache and (index.compression or not file.is_local):
-                return self._cache._read(key, start, end, lambda: read(*whole))
-            if remember:
-                return memoryview(self._recent.get(key) or self._recent.put(key, read(*whole)))[start:end]
+        size = whole[1] - whole[0]
+        if cached and (index.compression or not file.is_local) and cached.has_room_for(size):
+            return cached.read(key, start, end, lambda: read(*whole))
+        if remember and size <= _LARGEST_BLOCK:
+            return memoryview(self._recent.get(key) or self._recent.put(key, read(*whole)))[start:end]
         return read(*wanted)
 
 
-def _inflate_range(file: File, index: FileIndex, start: int, end: int) -> Bytes:
-    assert index.compression
+def _are_sound(frames: Frames) -> bool:
+    spans, holders = frames.spans[frames.spans[:, 0] != TOO_LARGE], frames.holders
+    assert isinstance(holders, list)
+    if _native.core and len(spans) and spans[:, 2].min() >= FRAMING_SIZE:
+        payloads = _buffers.empty((int((spans[:, 2] - FRAMING_SIZE).sum()),), np.uint8)
+        return bool(_native.core.gather(holders, spans, payloads.data, True))
+    return not any(fault_in(holders[holder][at : at + size]) for holder, at, size in spans.tolist())
+
+
+def _inflate_range(file: File, index: FileIndex, start: int, end: int, lenient: bool) -> Bytes:
     if start == end:
         return b""
+    # The fast inflater loses the output just before a fault, even a fault that lies past `end`.
+    for salvage in (True,) if index.damage else (False, True):
+        pieces, reason = [], "the data ends before its index does"
+        try:
+            for position, piece in _inflated_from(file, index, start, end, salvage):
+                if position + len(piece) > start:
+                    pieces.append(memoryview(piece)[max(0, start - position) : end - position])
+                if position + len(piece) >= end:
+                    return b"".join(pieces)
+        except InflateError as error:
+            reason = str(error)
+    found = b"".join(pieces)
+    if not lenient:
+        raise CorruptRecordError(f"{file.name}: near byte offset {start + len(found)}: {reason}")
+    return found.ljust(end - start, b"\0")  # Zeros fail their check, so the lost records are counted.
+
+
+def _inflated_from(
+    file: File, index: FileIndex, start: int, end: int, salvage: bool
+) -> Iterator[tuple[int, bytes]]:
+    """Pieces and their offsets, from the last seek point before `start`."""
+    assert index.compression
     # Without a sound window, as when the cache was cleared, the start of the file still serves.
-    point, window, at, bits, position = (
-        int(index.points["inflated"].searchsorted(start, "right")),
-        None,
-        0,
-        0,
-        0,
-    )
+    point = int(index.points["inflated"].searchsorted(start, "right"))
+    window, at, bits, position = None, 0, 0, 0
     if point and file.has_ranges:
         with suppress(InvalidIndex):
             window = index.window(point - 1)
@@ -121,20 +161,9 @@ def _inflate_range(file: File, index: FileIndex, start: int, end: int) -> Bytes:
     if bits:
         head = next(chunks)
         chunks = chain([aligned_start(head[0], bits), memoryview(head)[1:]], chunks)  # type: ignore[list-item]
-    pieces = []
-    try:
-        for piece in inflate(chunks, index.compression, window=window, salvage=bool(index.damage)):
-            pieces.append(
-                memoryview(piece)[max(0, start - position) : end - position]
-                if position + len(piece) > start
-                else b""
-            )
-            position += len(piece)
-            if position >= end:
-                return b"".join(pieces)
-    except InflateError as error:
-        raise CorruptRecordError(f"{file.name}: near byte offset {position}: {error}") from None
-    raise CorruptRecordError(f"{file.name}: the data ends at byte offset {position}, before its index does")
+    for piece in inflate(chunks, index.compression, window=window, salvage=salvage):
+        yield position, piece
+        position += len(piece)
 
 
 def _compressed_chunks(file: File, index: FileIndex, start: int, inflated_end: int) -> Iterator[bytes]:

@@ -9,6 +9,7 @@ import numpy as np
 from .cache_folder import digest_of
 from .faults import FileChangedError, Location
 from .files import File
+from .framing import FRAMING_SIZE
 from .index_format import FileIndex, InvalidIndex
 from .indexing import Indexer
 from .offset_table import load_table
@@ -24,8 +25,12 @@ class Catalog:
         indexer: Indexer,
         sidecars: Sequence[File | None] | None = None,
         counts: Sequence[int] | None = None,
+        payload_bytes: int | None = None,
     ) -> None:
-        """With `counts`, plain remote files that have no index are not downloaded to make one."""
+        """With `counts`, plain remote files that have no index are not downloaded to make one.
+
+        `payload_bytes`, over all the files, lets their sizes confirm the counts.
+        """
         self.files, self._indexer = files, indexer
         self._sidecars = sidecars or [None] * len(files)
         self.indexes: list[FileIndex | None]
@@ -36,6 +41,7 @@ class Catalog:
             self.indexes = [None] * len(files)
         self.counts = [index.count if index else counts[n] for n, index in enumerate(self.indexes)]  # type: ignore[index]
         self.first_ids = np.cumsum([0, *self.counts])
+        self.counts_are_sure = sum(file.size for file in files) - FRAMING_SIZE * self.count == payload_bytes
         self._table_starts = np.cumsum([0, *(index.count + 1 if index else 0 for index in self.indexes)])
         self._table: np.ndarray | None = None
         self._table_is_stored = False

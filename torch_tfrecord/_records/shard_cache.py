@@ -8,20 +8,25 @@ import operator
 import os
 import re
 import struct
+import threading
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 from crc32c import crc32c
 
-from .cache_folder import cache_root, digest_of, replacing
+from ..errors import TFRecordError
+from .cache_folder import cache_root, digest_of
 from .framing import Bytes
 
 _MAGIC, _VERSION = b"TTRBLOCK", 1
 _HEADER = struct.Struct("<8sI32sQ")
 _PAGE = 32 << 10
-_OUR_NAME = re.compile(r"[0-9a-f]{32}|\.torch_tfrecord-[0-9a-f]{32}\.tmp")
-_LOCK_SECONDS = 10
+_OUR_NAME = re.compile("[0-9a-f]{32}")
+_LOCK_SECONDS = 30
+
+# A process's threads queue here rather than all poll the file lock. By pid, since a fork may copy it held.
+_queues: dict[int, threading.Lock] = {}
 
 
 class ShardCache:
@@ -40,23 +45,19 @@ class ShardCache:
             raise ValueError("a ShardCache needs a local folder, found a URL")
         self.folder = os.path.abspath(os.path.expanduser(chosen))
         self._entries = os.path.join(self.folder, "blocks")
-        self._has_warned = False
+        self._has_warned, self._patience = False, _LOCK_SECONDS
 
     def __repr__(self) -> str:
         return f"ShardCache({self.folder!r}, max_bytes={self.max_bytes})"
 
-    def _read(self, key: tuple[object, ...], start: int, end: int, load: Callable[[], Bytes]) -> Bytes:
-        """Bytes `start` to `end` of the block that `load` gives."""
-        name = digest_of(*key)
-        if (found := self._stored(name, start, end)) is not None:
-            return found
-        block = memoryview(load())
+    @contextmanager
+    def _visit(self) -> Iterator["CacheVisit"]:
+        visit = CacheVisit(self)
         try:
-            self._store(name, block)
-        except (OSError, NotImplementedError) as error:
-            self._warn(f"cannot be written ({error})")
-        # A small part must not keep the whole block in memory.
-        return block[start:end] if 2 * (end - start) > len(block) else bytes(block[start:end])
+            yield visit
+        except TFRecordError:
+            visit.drop()
+            raise
 
     def _stored(self, name: str, start: int, end: int) -> Bytes | None:
         path, first = os.path.join(self._entries, name), start // _PAGE
@@ -81,18 +82,27 @@ class ShardCache:
         return data[start - first * _PAGE : end - first * _PAGE]
 
     def _store(self, name: str, block: memoryview) -> None:
-        from filelock import FileLock
-
+        """Only the space is claimed under the lock. Until it is filled, readers find its CRCs wrong."""
         size = _entry_size(len(block))
-        if size > self.max_bytes:
-            self._warn(f"is too small for a block of {size:,} bytes")
-            return
         head = _HEADER.pack(_MAGIC, _VERSION, name.encode(), len(block)) + _page_crcs(block)
         os.makedirs(self._entries, exist_ok=True)
-        with FileLock(os.path.join(self._entries, "lock")).acquire(_LOCK_SECONDS, 0.005):
-            self._reserve(name, size)
-            with replacing(os.path.join(self._entries, name)) as stream:
-                stream.writelines([head, block])
+        with ExitStack() as stack:
+            with self._locked():
+                self._reserve(name, size)
+                stream = stack.enter_context(open(os.path.join(self._entries, name), "xb"))
+                stream.truncate(size)
+            stream.writelines([head, block])
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        from filelock import FileLock
+
+        with _queues.setdefault(os.getpid(), threading.Lock()):
+            # A stopped process may hold the lock for good. That costs one wait, not one for each block.
+            patience, self._patience = self._patience, 0
+            with FileLock(os.path.join(self._entries, "lock")).acquire(patience, 0.002):
+                self._patience = _LOCK_SECONDS
+                yield
 
     def _reserve(self, name: str, size: int) -> None:
         """A running total spares most writes a listing. It is raised first, so a crash leaves it too high."""
@@ -134,6 +144,38 @@ class ShardCache:
             warnings.warn(
                 f"The shard cache in {self.folder} {problem}; reading goes on without it", stacklevel=1
             )
+
+
+class CacheVisit:
+    """The reads for one load, which can be taken back if their records turn out to be damaged."""
+
+    def __init__(self, cache: ShardCache) -> None:
+        self._cache = cache
+        self.names: list[str] = []
+
+    def has_room_for(self, size: int) -> bool:
+        if not (fits := _entry_size(size) <= self._cache.max_bytes):
+            self._cache._warn(f"is too small for a block of {size:,} bytes")
+        return fits
+
+    def read(self, key: tuple[object, ...], start: int, end: int, load: Callable[[], Bytes]) -> Bytes:
+        """Bytes `start` to `end` of the block that `load` gives, for which there must be room."""
+        name = digest_of(*key)
+        self.names.append(name)
+        if (found := self._cache._stored(name, start, end)) is not None:
+            return found
+        block = memoryview(load())
+        try:
+            self._cache._store(name, block)
+        except (OSError, NotImplementedError) as error:
+            self._cache._warn(f"cannot be written ({error})")
+        # A small part must not keep the whole block in memory.
+        return block[start:end] if 2 * (end - start) > len(block) else bytes(block[start:end])
+
+    def drop(self) -> None:
+        for name in self.names:
+            with suppress(OSError):
+                os.unlink(os.path.join(self._cache._entries, name))
 
 
 def _entry_size(block_size: int) -> int:

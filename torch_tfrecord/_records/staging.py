@@ -5,7 +5,7 @@ visit starts loading; later ones begin another. A visit's memory goes when the l
 does, so there is nothing to evict.
 """
 
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from .._limits import Limits
 from .blocks import Blocks
 from .frames import TOO_LARGE, Frames
 from .framing import Bytes
+from .pool import Pool
 
 
 class _Visit:
@@ -28,7 +29,7 @@ class Stager:
     def __init__(self, blocks: Blocks, limits: Limits, threads: int, *, remember: bool = False) -> None:
         self._blocks, self.limits, self._remember = blocks, limits, remember
         self._gathering: dict[int, _Visit] = {}
-        self._pool = ThreadPoolExecutor(threads, "torch_tfrecord-blocks")
+        self._pool = Pool(threads, "blocks")
 
     def stage(self, ids: np.ndarray) -> "StagedFrames":
         blocks = self._blocks.starts.searchsorted(ids, "right") - 1
@@ -52,7 +53,7 @@ class Stager:
         return ids, self._blocks.load(block, ids, remember=self._remember)
 
     def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        self._pool.close()
 
 
 class StagedFrames:

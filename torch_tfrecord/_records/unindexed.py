@@ -1,33 +1,30 @@
 """Reads records from a plain remote file of which only the record count is known.
 
 Such a file is one block. Where two readers meet inside it, one fetches its head and the other its tail,
-counting back from the end, so that it is still downloaded about once.
+counting back from the end, so that it is still downloaded about once. A wrong count would then lose or
+repeat records unnoticed, so unless it `is_sure`, whoever reads the last record counts them all.
 """
-
-from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..errors import CorruptRecordError
 from .files import File, MemoryFile
 from .framing import scan
+from .pool import Pool
 from .resync import intact_headers
 from .scan import scan_plain
+from .shard_cache import CacheVisit
 from .sniff import detect_compression
-
-if TYPE_CHECKING:
-    from .shard_cache import ShardCache
 
 _SEARCHED_BYTES = 4 << 20
 
 
 def read_unindexed(
-    file: File, count: int, records: np.ndarray, lenient: bool, cache: "ShardCache | None"
+    file: File, count: int, is_sure: bool, records: np.ndarray, lenient: bool, cache: CacheVisit | None
 ) -> tuple[bytes, tuple[np.ndarray, np.ndarray]]:
     """Bytes that hold these sorted records, and where each starts and ends in them."""
     first, last = int(records[0]), int(records[-1])
-    from_end = count - first < last + 1
+    from_end = is_sure and count - first < last + 1
     needed = count - first if from_end else last + 1
     data, size = b"", int(file.size * min(1, (needed + 2) / count * 1.02))
     while size < file.size and file.has_ranges:
@@ -72,19 +69,19 @@ def _bounds_of_tail(data: bytes) -> np.ndarray:
     return np.zeros(1, np.int64)
 
 
-def _fetch(file: File, start: int, end: int, cache: "ShardCache | None") -> bytes:
+def _fetch(file: File, start: int, end: int, cache: CacheVisit | None) -> bytes:
     """Pieces are aligned, so that the cache is asked for the same ones in every epoch."""
     step = (4 << 20) if file.has_ranges else max(1, file.size)
 
     def piece(at: int) -> bytes:
         low, high = max(start, at), min(end, at + step)
-        if cache is None:
+        if cache is None or not cache.has_room_for(min(step, file.size - at)):
             return file.read(low, high - low)
         return bytes(
-            cache._read(
+            cache.read(
                 (file.identity, file.version, "bytes", at), low - at, high - at, lambda: file.read(at, step)
             )
         )
 
-    with ThreadPoolExecutor(8, "torch_tfrecord-fetch") as pool:
+    with Pool(8, "fetch") as pool:
         return b"".join(pool.map(piece, range(start - start % step, end, step)))

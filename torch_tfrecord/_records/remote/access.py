@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
 from ..files import File
 from ..names import is_data_name
+from ..pool import Pool
 from .driver import Listing, Stat
 from .file import RemoteFile
 from .storage import Storage
@@ -22,7 +23,10 @@ _MAGIC = re.compile(r"[*?[]")
 
 def open_file(url: str, storage_options: Options = None) -> File:
     parsed = Url.parse(url)
-    return _open(Storage(parsed, storage_options), parsed)
+    storage = Storage(parsed, storage_options)
+    if not (stat := _stat(storage, parsed)):
+        raise FileNotFoundError(f"{parsed!r}: expected a file, found a folder")
+    return RemoteFile(storage, parsed, stat)
 
 
 def exists(url: str, storage_options: Options = None) -> bool:
@@ -55,7 +59,7 @@ def find_files(url: str, storage_options: Options = None) -> list[File]:
     failure: OSError = FileNotFoundError(f"no data files match {parsed!r}")
     is_folder = not parsed.is_http  # In a bucket, only a listing tells.
     try:
-        if stat := storage.request(parsed, lambda driver: driver.stat(parsed)):
+        if stat := _stat(storage, parsed):
             return [RemoteFile(storage, parsed, stat)]
         is_folder = True
     except FileNotFoundError:
@@ -70,19 +74,22 @@ def find_files(url: str, storage_options: Options = None) -> list[File]:
     if not matches and first is not None:
         root = parsed._replace(path="/".join([host] * bool(host) + parts[:first]))
         matches = list(_matches(storage, root, parts[first:]))
-    if not matches:
-        raise failure
     matches = sorted({match[0]: match for match in matches}.values(), key=lambda m: _plain(m[0], m[0].path))
-    if all(stat for _, stat, _ in matches):
-        return [_open(storage, *match) for match in matches]
-    with ThreadPoolExecutor(16, "torch_tfrecord-find") as pool:
-        return list(pool.map(lambda match: _open(storage, *match), matches))
+    with Pool(16, "find") as pool:
+        unknown = [url for url, stat, _ in matches if not stat]
+        stats = dict(zip(unknown, pool.map(partial(_stat, storage), unknown)))
+    files: list[File] = [
+        RemoteFile(storage, url, known, siblings)
+        for url, stat, siblings in matches
+        if (known := stat or stats[url])
+    ]
+    if not files:
+        raise failure
+    return files
 
 
-def _open(storage: Storage, url: Url, stat: Stat | None = None, siblings: Listing | None = None) -> File:
-    if not (stat := stat or storage.request(url, lambda driver: driver.stat(url))):
-        raise FileNotFoundError(f"{url!r}: expected a file, found a folder")
-    return RemoteFile(storage, url, stat, siblings)
+def _stat(storage: Storage, url: Url) -> Stat | None:
+    return storage.request(url, lambda driver: driver.stat(url))
 
 
 def _matches(storage: Storage, folder: Url, patterns: list[str]) -> Iterator[_Match]:
@@ -102,7 +109,10 @@ def _matches(storage: Storage, folder: Url, patterns: list[str]) -> Iterator[_Ma
     if pattern == "**" and rest:
         yield from _matches(storage, folder, rest)
     if pattern == "**" or rest:
-        for name in filter(fits, listing.folders):
+        folders = listing.folders
+        if folder.is_http and not folders:  # Some index pages do not mark them.
+            folders = [name for name in filter(fits, listing.files) if not _stat(storage, folder.child(name))]
+        for name in filter(fits, folders):
             yield from _matches(storage, folder.child(name), patterns if pattern == "**" else rest)
     if not rest:
         for name, stat in listing.files.items():

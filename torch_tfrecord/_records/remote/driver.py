@@ -3,14 +3,17 @@
 import asyncio
 import os
 import posixpath
+import time
 import uuid
 from collections.abc import Coroutine, Generator, Mapping
+from concurrent.futures import wait
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import fsspec
 
-from .retrying import Changed, deadline
+from ..pool import stop_if_abandoned
+from .retrying import POLL_SECONDS, Changed, deadline
 from .urls import Url
 
 _CONTENT_TAGS = ("generation", "ETag", "etag")
@@ -107,9 +110,14 @@ class Driver:
         return getattr(self._fs, method)(*args, **kwargs)
 
     def _wait(self, request: Coroutine[Any, Any, Any], size: int = 0) -> Any:
+        give_up = time.monotonic() + deadline(size)
         future = asyncio.run_coroutine_threadsafe(request, self._loop)
         try:
-            return future.result(deadline(size))
+            while not wait([future], POLL_SECONDS).done:
+                stop_if_abandoned()
+                if time.monotonic() > give_up:
+                    raise TimeoutError
+            return future.result()
         finally:
             future.cancel()
 

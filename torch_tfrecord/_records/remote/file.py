@@ -3,7 +3,6 @@
 import uuid
 from collections import deque
 from collections.abc import Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import partial
 from itertools import islice
@@ -12,6 +11,7 @@ from typing import Any
 from ..cache_folder import digest_of
 from ..faults import FileChangedError
 from ..files import File
+from ..pool import Pool
 from .driver import Driver, Listing, Stat
 from .retrying import Changed
 from .storage import Storage
@@ -86,7 +86,7 @@ class RemoteFile(File):
         return b"".join(pieces)
 
     def _fetched_ahead(self, start: int, end: int) -> Iterator[bytes]:
-        pool = ThreadPoolExecutor(_PIECES_AHEAD, "torch_tfrecord-fetch")
+        pool = Pool(_PIECES_AHEAD, "fetch")
         requests = (pool.submit(self._range, at, min(at + _PIECE, end)) for at in range(start, end, _PIECE))
         try:
             pending = deque(islice(requests, _PIECES_AHEAD))
@@ -95,7 +95,7 @@ class RemoteFile(File):
                 pending.extend(islice(requests, 1))
                 yield piece
         finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+            pool.close()
 
     def _streamed(self, start: int) -> Generator[bytes, None, None]:
         """One download. After a failure it begins again, and passes over what was already handed out."""

@@ -14,6 +14,7 @@ from .retrying import BadStatus, Changed, timeout
 from .urls import Url
 
 _PIECE = 1 << 20
+_LISTING = re.compile(rb"\A\s*<.*<title>\s*(Index of|Directory listing)", re.IGNORECASE | re.DOTALL)
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
 
 
@@ -33,15 +34,17 @@ class HttpDriver(Driver):
         # A GET, since a signed URL allows no other method and only a try shows whether ranges work.
         response = self._wait(self._get(url, "0-0"))
         try:
-            if response.url.path.endswith("/") and response.content_type == "text/html":
-                return None
             if response.status == 416:
                 return Stat(0, "empty")
-            size = _extent(response)[1]
+            size, head = _extent(response)[1], b""
+            if response.content_type == "text/html":
+                head = self._wait(response.content.read(4096))
+                if response.url.path.endswith("/") or _LISTING.search(head):
+                    return None
             if response.status == 206:
-                self._wait(response.read())  # Frees the connection for the next request.
+                self._wait(response.content.read())  # Frees the connection for the next request.
             elif size is None:
-                size = sum(map(len, self._body(response)))
+                size = len(head) + sum(map(len, self._body(response)))
             return Stat(size or 0, _tag(response), has_ranges=response.status == 206)
         finally:
             self._loop.call_soon_threadsafe(response.close)

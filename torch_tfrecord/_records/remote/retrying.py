@@ -5,10 +5,15 @@ import random
 import ssl
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import CancelledError
 from http.client import responses
 from typing import Any, TypeVar
 
+from ..pool import stop_if_abandoned
 from .urls import Url, scrub
+
+POLL_SECONDS = 0.05
+"""How soon a wait notices that nobody wants its result any more."""
 
 _Result = TypeVar("_Result")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
@@ -51,10 +56,10 @@ def retrying(request: Callable[[], _Result], url: Url, options: Mapping[str, Any
     attempts = 1 + _setting("TORCH_TFRECORD_RETRIES", int, 8, 0)
     for attempt in range(attempts):
         if attempt:
-            time.sleep(_pause(attempt))
+            _pause(attempt)
         try:
             return request()
-        except Changed:
+        except (Changed, CancelledError):
             raise
         except Exception as error:
             final, reason = _judge(error), scrub(_describe(error), url, options)
@@ -67,10 +72,13 @@ def retrying(request: Callable[[], _Result], url: Url, options: Mapping[str, Any
     raise ConnectionError(f"{url!r}: gave up after {attempts} attempts; the last ended with {reason}")
 
 
-def _pause(attempt: int) -> float:
+def _pause(attempt: int) -> None:
     # Not the global generator: users seed that, and every rank would then retry in step.
     jitter = random.SystemRandom().uniform(0.5, 1)
-    return min(_LONGEST_PAUSE, _FIRST_PAUSE * 2 ** min(attempt - 1, 16)) * jitter
+    end = time.monotonic() + min(_LONGEST_PAUSE, _FIRST_PAUSE * 2 ** min(attempt - 1, 16)) * jitter
+    while (left := end - time.monotonic()) > 0:
+        time.sleep(min(left, POLL_SECONDS))
+        stop_if_abandoned()
 
 
 def _describe(error: Exception) -> str:
