@@ -115,9 +115,7 @@ def repair(**arguments: Any) -> None:
 
 @main.command()
 @options.files
-@click.option(
-    "--sidecar", is_flag=True, help="Also write NAME.idx beside each file, as DALI and tfrecord read."
-)
+@click.option("--sidecar", is_flag=True, help="Also write NAME.idx beside each file, for DALI and tfrecord.")
 @click.option("--folder", help="Write the sidecars here instead.")
 @options.common
 @options.parallel

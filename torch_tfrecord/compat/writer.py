@@ -24,7 +24,7 @@ class TFRecordWriter:
         self._finalizer = weakref.finalize(self, _close, self._writer, os.getpid())
 
     def write(self, datum: _Datum, sequence_datum: _Datum | None = None) -> None:
-        """Each key maps to `(value, "byte" | "float" | "int")`; in `sequence_datum`, a value for each step."""
+        """Keys map to `(value, "byte" | "float" | "int")`; `sequence_datum` has one for each step."""
         if sequence_datum is None:
             self._writer.write(self.serialize_tf_example(datum))
         else:

@@ -43,7 +43,7 @@ def payloads_from(found: Found, split: str | None, at: int, count: int) -> Itera
     if count < 0:
         raise ValueError(f"the number of records must not be negative, found {count}")
     if found.kind == "cifar":
-        source = CifarSource(found.cifar(split))
+        source = CifarSource(found.cifar_split(split))
         return source.part(_ids(at, count, source.count))()
     files = found.record_files(split)
     if not at:

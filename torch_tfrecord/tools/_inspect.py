@@ -232,7 +232,7 @@ def _with_tfds(report: Inspection, found: Found, split: str | None) -> Inspectio
 
 
 def _inspect_cifar(found: Found, split: str | None) -> Inspection:
-    splits = {split: found.cifar(split)} if split else found.cifar_splits()
+    splits = {split: found.cifar_split(split)} if split else found.cifar_splits()
     split, first = next(iter(splits.items()))
     labels = np.concatenate([each.labels for each in splits.values()])
     files = [file for each in splits.values() for file in each.store.files]

@@ -43,7 +43,7 @@ class Found:
         assert self.folder
         return open_folder(self.folder, self.options, self.limits)
 
-    def cifar(self, split: str | None) -> cifar.Cifar:
+    def cifar_split(self, split: str | None) -> cifar.Cifar:
         self.check_split(split)
         if split not in (None, "train", "test"):
             raise ValueError(f"CIFAR's splits are train and test, found {split!r}")
@@ -62,11 +62,11 @@ class Found:
     def cifar_splits(self) -> dict[str | None, cifar.Cifar]:
         """The splits that are there, or the named files under None."""
         if not self.has_splits:
-            return {None: self.cifar(None)}
+            return {None: self.cifar_split(None)}
         splits: dict[str | None, cifar.Cifar] = {}
         for split in ("train", "test"):
             try:
-                splits[split] = self.cifar(split)
+                splits[split] = self.cifar_split(split)
             except FileNotFoundError as error:
                 if " lacks " in str(error) or (split == "test" and not splits):
                     raise

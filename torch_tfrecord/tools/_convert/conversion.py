@@ -144,7 +144,7 @@ def _source(
     if columns:
         raise ValueError("features= applies to .npz and Parquet sources")
     if found.kind == "cifar":
-        return CifarSource(found.cifar(split))
+        return CifarSource(found.cifar_split(split))
     if found.kind == "images":
         return ImageSource(found, label_names)
     return RecordSource(found.record_files(split), workers, found.limits)

@@ -70,7 +70,7 @@ class Destination:
         self._forget()
 
     def _outputs(self) -> Iterator[str]:
-        """Whatever a conversion to this place could have written, with any number of shards, and its indexes."""
+        """What a conversion to here could have written, with any number of shards, and its indexes."""
         names = self.storage.names_in(self.folder)
         if not self._is_folder:
             shard = f"{re.escape(self._name)}(-\\d{{5,}}-of-\\d{{5,}}){'?' * self._is_one_file}"

@@ -89,7 +89,7 @@ class NpzSource(Source):
                         with archive.open(info) as member:
                             while member.read(1 << 20):
                                 pass
-                        # The values follow a header of 30 bytes, which ends with the sizes of two more fields.
+                        # A header of 30 bytes comes first, and ends with the sizes of two more fields.
                         sizes = struct.unpack("<HH", file.read(info.header_offset + 26, 4))
                         path, start = file.name, info.header_offset + 30 + sum(sizes)
                     elif not os.path.exists(path):

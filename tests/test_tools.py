@@ -1,0 +1,179 @@
+import gzip
+import io
+import json
+import shutil
+import warnings
+
+import numpy as np
+import pytest
+from PIL import Image
+from support import ID, ids_of, write, write_ids
+
+import torch_tfrecord as ttr
+from torch_tfrecord import tools
+
+AS_SAVED = {
+    "crlf": lambda text: text.replace(b"\n", b"\r\n"),
+    "bom": lambda text: b"\xef\xbb\xbf" + text,
+    "blank lines": lambda text: b"\n" + text.replace(b"\n", b"\n \n"),
+}
+
+
+def png(colour, size=(40, 20)):
+    file = io.BytesIO()
+    Image.new("RGB", size, colour).save(file, "PNG")
+    return file.getvalue()
+
+
+def loaded(code):
+    names = {}
+    exec(code, names)
+    return names["dataset"]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_printed_code_reads_every_corpus_file_and_case(corpus, cases):
+    expected = {cases / c["file"]: c for c in json.loads((cases / "cases.json").read_text())}
+    files = [
+        p for p in corpus.rglob("*") if p.is_file() and p.suffix not in (".json", ".txt", ".md", ".index")
+    ]
+    folders = [p for p in corpus.iterdir() if p.is_dir() and p.name != "tfds-metadata"]
+    for path in [*files, *folders, *expected]:
+        if expected.get(path, {}).get("error") == "not_tfrecord":
+            with pytest.raises(ttr.FormatError):
+                tools.inspect(path)
+            continue
+        report = tools.inspect(path)
+        assert bool(report.damage) == ("error" in expected.get(path, {})), path
+        count = sum(1 for _ in loaded(report.code))
+        assert report.damage or count == report.splits.get("train", report.records), path
+
+
+def test_inspect_tells_what_bytes_hold(tmp_path):
+    spec = {"t": ttr.TensorFeature(), "raw": ttr.RawFeature(("height", "width", 3), "uint8")}
+    spec |= dict.fromkeys(["png", "text", "odd"], ttr.FixedLenFeature((), "bytes"))
+    record = {
+        "t": np.eye(2),
+        "raw": np.ones((4, 5, 3), "u1"),
+        "png": png("red"),
+        "text": b"hi",
+        "odd": b"\xff",
+    }
+    report = tools.inspect(write(tmp_path / "a", [record], spec))
+    assert {f.name: f.looks_like for f in report.features if f.kind == "bytes"} == {
+        "t": ["tensor"], "raw": ["raw pixels"], "png": ["PNG"], "text": ["text"], "odd": ["binary"]
+    }  # fmt: skip
+    (sample,) = loaded(report.code)
+    assert (sample["png"].shape, sample["raw"].shape, sample["t"].shape) == ((3, 20, 40), (3, 4, 5), (2, 2))
+
+
+def test_inspect_survives_a_key_of_mixed_kinds(tmp_path):
+    report = tools.inspect(write(tmp_path / "a", [{"id": 0, "x": 1}, {"id": 1, "x": "a"}]))
+    assert report.features[1].kind == "bytes+int64" and ids_of(loaded(report.code)) == [0, 1]
+
+
+@pytest.mark.parametrize("saved", AS_SAVED.values(), ids=AS_SAVED)
+def test_names_and_json_read_however_they_were_saved(corpus, tmp_path, saved):
+    for name, pattern in [("cifar100-fake-tfds", "*.txt"), ("tfds-rlds-octo", "*.json")]:
+        copy = shutil.copytree(corpus / name, tmp_path / name, copy_function=shutil.copyfile)
+        clean = tools.inspect(copy)
+        for path in copy.rglob(pattern):
+            path.write_bytes(saved(path.read_bytes()))
+        assert tools.inspect(copy) == clean and clean.splits
+    (tmp_path / "names").write_bytes(saved(b"cat\ndog\n"))
+    path = write(tmp_path / "a", [{"image": png("red"), "label": 1}])
+    assert tools.preview(path, label_names=tmp_path / "names") == tools.preview(
+        path, label_names=["cat", "dog"]
+    )
+    assert tools.preview(path, label_names=["cat", "dog"]) != tools.preview(path)
+
+
+def test_preview_draws_boxes_where_they_are(tmp_path):
+    box = {"xmin": 0.5, "xmax": 0.75, "ymin": 0.25, "ymax": 1.0}
+    path = write(tmp_path / "a", [{"image": {"encoded": png("red"), "object": {"bbox": box}}}])
+    tools.preview(path, tmp_path / "p.png", size=200)
+    pixels = np.asarray(Image.open(tmp_path / "p.png"))
+    rows, columns = np.nonzero((pixels == (0, 224, 0)).all(2))
+    top, left = np.argwhere((pixels == (255, 0, 0)).all(2))[0]
+    found = [columns.min() - left, columns.max() - left, rows.min() - top, rows.max() - top]
+    assert found == pytest.approx([100, 150, 25, 100], abs=1)
+    with pytest.raises(FileExistsError):
+        tools.preview(path, tmp_path / "p.png")
+
+
+def test_verify_finds_each_case_where_it_is(cases):
+    for case in json.loads((cases / "cases.json").read_text()):
+        report = tools.verify(cases / case["file"])
+        assert report.ok == ("error" not in case), case["file"]
+        if "record" in case:
+            assert (report.faults[0].record, report.faults[0].offset) == (case["record"], case["offset"]), (
+                case
+            )
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_verify_and_repair_go_on_after_damage(tmp_path, pack):
+    payloads = [bytes([n]) * 84 for n in range(10)]
+    data = bytearray(write(tmp_path / "a", payloads).read_bytes())
+    data[150] ^= 1
+    data[400:412] = b"\xaa" * 12
+    data[650] ^= 1
+    (tmp_path / "a").write_bytes(damaged := pack(data[:-5]))
+    report = tools.verify(tmp_path / "a")
+    assert [(fault.record, fault.offset) for fault in report.faults] == [
+        (1, 100),
+        (4, 400),
+        (6, 600),
+        (9, 900),
+    ]
+    repaired = tools.repair(tmp_path / "a", tmp_path / "b")
+    assert (repaired.records, repaired.lost) == (6, report.faults)
+    assert list(ttr.read_records(tmp_path / "b")) == [payloads[n] for n in (0, 2, 3, 5, 7, 8)]
+    (tmp_path / "link").symlink_to(tmp_path / "a")
+    with pytest.raises(ValueError, match="is the source"):
+        tools.repair(tmp_path / "a", tmp_path / "link", force=True)
+    assert (tmp_path / "a").read_bytes() == damaged
+
+
+def test_verify_decodes_images(tmp_path):
+    images = [b"<html>", png("red"), png("red")[:50], png("blue")]
+    path = write(tmp_path / "a", ({"image": image, "name": "x"} for image in images))
+    report = tools.verify(path, images=True)
+    assert tools.verify(path).ok and (report.images, [fault.record for fault in report.faults]) == (2, [0, 2])
+
+
+def test_sidecars_equal_those_of_other_tools(corpus, tmp_path):
+    folder = corpus / "bert-with-index-graphcore"
+    tools.index(folder, folder=tmp_path)
+    assert (tmp_path / "sample_text.tfrecord.idx").read_bytes() == (folder / "sample_text.index").read_bytes()
+
+
+def test_index_fills_the_cache_and_goes_on_after_damage(tmp_path, cache_folder):
+    write_ids(tmp_path, [3, 4, 5])
+    (tmp_path / "part-00000").write_bytes((tmp_path / "part-00000").read_bytes()[:-1])
+    with pytest.raises(ttr.CorruptRecordError, match="part-00000: record 2"):
+        tools.index(tmp_path)
+    assert sum(path.is_file() for path in (cache_folder / "indexes").iterdir()) == 2
+    assert len(list(tmp_path.iterdir())) == 3
+
+
+@pytest.mark.parametrize("saved", AS_SAVED.values(), ids=AS_SAVED)
+def test_an_index_reads_however_it_was_saved(tmp_path, saved):
+    tools.index(write_ids(tmp_path, 7), sidecar=True)
+    sidecar = tmp_path / "part-00000.idx"
+    sidecar.write_bytes(saved(sidecar.read_bytes()))
+    assert ids_of(ttr.TFRecordDataset(tmp_path, ID, index=sidecar)) == list(range(7))
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_a_sidecar_beside_the_data_is_used_until_it_is_stale(tmp_path, monkeypatch, compression):
+    with warnings.catch_warnings(action="ignore"):
+        (entry,) = tools.index(write_ids(tmp_path, 7, compression), sidecar=True)
+    monkeypatch.setenv("TORCH_TFRECORD_CACHE", str(tmp_path / ".other"))
+    with warnings.catch_warnings(action="error"):
+        assert ids_of(ttr.TFRecordDataset(tmp_path, ID)) == list(range(7))
+    write_ids(tmp_path, 9, compression)
+    with pytest.warns(UserWarning, match="not an index of"):
+        assert ids_of(ttr.TFRecordDataset(tmp_path, ID)) == list(range(9))
+    with pytest.raises(ttr.FormatError, match="not an index of"):
+        ttr.TFRecordDataset(tmp_path, ID, index=entry.sidecar)
