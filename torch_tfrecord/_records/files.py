@@ -29,6 +29,11 @@ class File(ABC):
         """What caches know the file by. Remote files on different servers can share a name."""
         return self.name
 
+    @property
+    def address(self) -> str:
+        """The path or URL with any login that it needs. Never for messages."""
+        return self.name
+
     @abstractmethod
     def read(self, start: int, size: int) -> bytes:
         """The bytes from `start`, fewer than `size` only at the end. Raises if the file has changed."""

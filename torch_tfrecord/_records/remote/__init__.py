@@ -1,6 +1,6 @@
 """Files behind fsspec URLs."""
 
-from .access import check_writable, exists, find_files, open_file, upload
+from .access import check_writable, exists, find_files, list_names, open_file, remove, upload
 from .urls import redact
 
-__all__ = ["check_writable", "exists", "find_files", "open_file", "redact", "upload"]
+__all__ = ["check_writable", "exists", "find_files", "list_names", "open_file", "redact", "remove", "upload"]

@@ -52,6 +52,22 @@ def upload(local_path: str, url: str, storage_options: Options = None) -> None:
     Storage(parsed, storage_options).request(parsed, lambda driver: driver.upload(local_path, parsed))
 
 
+def remove(url: str, storage_options: Options = None) -> None:
+    check_writable(url, storage_options)
+    parsed = Url.parse(url)
+    Storage(parsed, storage_options).request(parsed, lambda driver: driver.remove(parsed))
+
+
+def list_names(url: str, storage_options: Options = None) -> list[str]:
+    """All that is in a folder, hidden or not. One that is not there is empty."""
+    parsed = Url.parse(url)
+    try:
+        listing = Storage(parsed, storage_options).request(parsed, lambda driver: driver.list(parsed))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    return sorted([*listing.files, *listing.folders])
+
+
 def find_files(url: str, storage_options: Options = None) -> list[File]:
     """The file at this URL, else the data files in that folder, else those that match it as a glob."""
     parsed = Url.parse(url)

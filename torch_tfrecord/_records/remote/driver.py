@@ -100,6 +100,9 @@ class Driver:
                 self._fs.rm_file(temporary)
             raise
 
+    def remove(self, url: Url) -> None:
+        self._call("rm_file", self._path(url))
+
     def _path(self, url: Url) -> str:
         query = url.tail if url.tail.startswith("?") else ""
         return self._fs._strip_protocol(url.scheme.rpartition("::")[2] + url.path + query)

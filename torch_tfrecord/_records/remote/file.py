@@ -40,6 +40,10 @@ class RemoteFile(File):
     def identity(self) -> str:
         return self._identity
 
+    @property
+    def address(self) -> str:
+        return self._url.text
+
     def beside(self, name: str) -> File | None:
         url, stat = self._url.parent.child(name), None
         if self._siblings:
