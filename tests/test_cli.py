@@ -64,8 +64,11 @@ def test_control_characters_are_escaped(tmp_path, command):
 def test_every_command_ends_cleanly_on_every_case(cases, tmp_path):
     for number, case in enumerate(json.loads((cases / "cases.json").read_text())):
         path, status = cases / case["file"], int("error" in case)
-        for words in (["inspect"], ["head", "-n", 10**6], ["verify"], ["index"]):
+        for words in (["inspect"], ["head", "-n", 10**6], ["verify"]):
             run(*words, path, status=status)
+        run(
+            "index", path, status=0 if "flipped_payload" in case["file"] else status
+        )  # It reads only headers.
         run("convert", path, tmp_path / str(number), status=status)
         run("preview", path, "-o", tmp_path / "p.png", status=1)
 

@@ -52,7 +52,7 @@ def test_an_image_folder_can_be_a_url(pictures, tmp_path):
     pytest.importorskip("fsspec").filesystem("memory").put(
         str(pictures), f"/{tmp_path.name}/in", recursive=True
     )
-    remote = tools.convert(f"memory://{tmp_path.name}/in", tmp_path / "remote", kind="images")
+    remote = tools.convert(f"memory://{tmp_path.name}/in", tmp_path / "remote")
     assert values(remote.paths) == values(tools.convert(pictures, tmp_path / "local").paths)
 
 

@@ -177,3 +177,18 @@ def test_a_sidecar_beside_the_data_is_used_until_it_is_stale(tmp_path, monkeypat
         assert ids_of(ttr.TFRecordDataset(tmp_path, ID)) == list(range(9))
     with pytest.raises(ttr.FormatError, match="not an index of"):
         ttr.TFRecordDataset(tmp_path, ID, index=entry.sidecar)
+
+
+def test_tools_work_on_s3(make_store, corpus, tmp_path):
+    store, source = make_store("s3"), write_ids(tmp_path, [30, 20])
+    options = {"storage_options": store.options}
+    tools.convert(source, f"{store.url}/a/x", shards=3, **options)
+    done = tools.convert(source, f"{store.url}/a/x", shards=2, force=True, **options)
+    assert [entry.records for entry in tools.index(f"{store.url}/a", sidecar=True, **options)] == [25, 25]
+    assert tools.repair(done.paths[0], f"{store.url}/b", **options).records == 25
+    assert list(ttr.read_records(f"{store.url}/a", **options)) == list(ttr.read_records(source))
+    shutil.copytree(corpus / "cifar10-fake-tfds" / "cifar-10-batches-bin", store.folder / "cifar")
+    shutil.copytree(corpus / "tfds-rlds-octo" / "bridge_dataset" / "1.0.0", store.folder / "tfds")
+    store.publish()
+    assert tools.inspect(f"{store.url}/cifar", **options).splits == {"train": 10, "test": 2}
+    assert tools.inspect(f"{store.url}/tfds", **options).splits == {"train": 25, "val": 25}

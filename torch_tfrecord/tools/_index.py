@@ -42,7 +42,7 @@ def index(
     that DALI and `tfrecord` read, or our `name.index` if it is compressed.
     """
     shards = identify(files, storage_options, limits).record_files(None, every_split=True)
-    stems: list[str | None] = [file.name if sidecar else None for file in shards]
+    stems: list[str | None] = [resolved(file.address) if sidecar else None for file in shards]
     if folder is not None:
         stems = [f"{resolved(folder).rstrip('/')}/{os.path.basename(file.name)}" for file in shards]
         if len(set(stems)) < len({file.name for file in shards}):

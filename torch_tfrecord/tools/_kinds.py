@@ -122,9 +122,16 @@ def identify(files: Paths, options: StorageOptions, limits: Limits, kind: Kind |
             return Found("images", [], folder, paths, options, limits)
     elif folder and kind in ("images", "tfds"):
         return Found(kind, [], folder, paths, options, limits)
-    found = find_files(paths, options)
+    try:
+        found = find_files(paths, options)
+    except FileNotFoundError:
+        if kind is None and folder and is_url(folder) and _has_remote_classes(folder, options):
+            return Found("images", [], folder, paths, options, limits)
+        raise
     kind = kind or _kind_of(next((file for file in found if file.size), found[0]))
     if folder and is_url(folder) and os.path.dirname(found[0].name) == shown(folder).rstrip("/"):
+        if kind == "images":
+            return Found(kind, [], folder, paths, options, limits)
         if kind == "cifar" and _CIFAR_NAMES.intersection(os.path.basename(file.name) for file in found):
             found = []
         elif kind == "tfrecord" and found[0].beside("features.json") and found[0].beside("dataset_info.json"):
@@ -164,6 +171,14 @@ def _is_image_folder(folder: str) -> bool:
         if has_image:
             return True
     return False
+
+
+def _has_remote_classes(folder: str, options: StorageOptions) -> bool:
+    try:
+        files = find_files(f"{folder.rstrip('/')}/*/*", options)
+    except FileNotFoundError:
+        return False
+    return any(image_format(file.read(0, 32)) for file in files[:8])
 
 
 def _kind_of(file: File) -> Kind:

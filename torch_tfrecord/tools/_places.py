@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,9 +15,17 @@ from .._records.paths import PathLike, StorageOptions
 
 
 def resolved(path: PathLike) -> str:
-    """Means the same in a worker that has another working folder."""
-    text = os.fsdecode(path)
-    return text if is_url(text) else os.path.abspath(local_path(text))
+    """A place to write, which means the same in a worker that has another working folder."""
+    if not is_url(text := os.fsdecode(path)):
+        return os.path.abspath(local_path(text))
+    from .._records import remote
+
+    remote.check_writable(text)
+    if re.search(r"://.*(::|\?[\w-]+=)", text):  # Names are made by adding to its end.
+        raise ValueError(
+            f"{shown(text)}: expected a plain URL to write to; put its settings in storage options"
+        )
+    return text
 
 
 def shown(path: str) -> str:

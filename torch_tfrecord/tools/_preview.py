@@ -57,7 +57,8 @@ def preview(
         known = found.tfds().class_names
         names = tuple(known.get(label_key or "label") or known.get("objects/label") or ())
     picker = Picker(limits, image_key, label_key, tuple(shape) if shape else None, names)
-    font, cells, errors = ImageFont.load_default(_FONT_SIZE), [], []
+    font, errors = ImageFont.load_default(_FONT_SIZE), []
+    cells: list[Image.Image] = []
     for number, payload in enumerate(payloads_from(found, split, at, n), at):
         limits.check("image_pixels", (len(cells) + 1) * size * size, "the sheet's pixel count")
         cell = Image.new("RGB", (size, size + _CAPTION), "white")

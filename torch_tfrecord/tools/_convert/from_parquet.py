@@ -25,7 +25,7 @@ class ParquetSource(Source):
     has_random_access = False
 
     def __init__(self, files: Sequence[File], names: Sequence[str] | None, keep_float64: bool) -> None:
-        self.files, self._names, self._keep_float64 = files, names and list(names), keep_float64
+        self.files, self._names, self._keep_float64 = files, list(names) if names else None, keep_float64
         counts, self.size, doubles = [], 0, set()
         for file in files:
             with _opened(file) as parquet:
