@@ -42,6 +42,13 @@ def test_every_path_gives_the_layout_asked_for(stored, layout, options, expected
         )
 
 
+@pytest.mark.parametrize("count", [1, 3])
+def test_large_images_from_samples(count, engine):
+    images = torch.randint(0, 256, (count, 3, 120, 100), dtype=torch.uint8, generator=torch.manual_seed(0))
+    assert ttr.collate_nhwc(list(images)).equal(images.permute(0, 2, 3, 1))
+    assert ttr.Collate(scale=2, channel_order="BGR")(list(images)).equal(images.flip(1) * 2.0)
+
+
 def test_channels_last():
     batch = ttr.Collate(memory_format=torch.channels_last)(list(IMAGES))
     assert batch.equal(IMAGES) and batch.is_contiguous(memory_format=torch.channels_last)

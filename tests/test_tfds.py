@@ -365,6 +365,17 @@ def test_clips_within_a_sequence_are_images_to_collate(tmp_path):
         assert kinds(batch["x"]) == ("ragged", ("ragged", (torch.uint8, (2, 1, 3, 1))))
 
 
+@pytest.mark.parametrize("flip", [1, -1])
+def test_clips_of_differing_frames_are_images_to_collate(flip, tmp_path):
+    features = group(one=image((1, 3, 1)), x=sequence(sequence(image((-1, -1, 1)))))
+    clips = [ragged([png(GREY), png(GREY.T)], [2, 0]), ragged([png(GREY)], [1])][::flip]
+    dataset = ttr.load_tfds(make(tmp_path, features, [{"one": png(GREY), **stored_as(c)} for c in clips]))
+    for loader in (ttr.Loader, DataLoader):
+        (batch,) = loader(dataset, 2, collate_fn=ttr.collate_nhwc)
+        shapes = [[[tuple(frame.shape) for frame in clip] for clip in record] for record in batch["x"]]
+        assert shapes == [[[(1, 3, 1), (3, 1, 1)], []], [[(1, 3, 1)]]][::flip]
+
+
 ZLIB = tensor((2,), "uint8", encoding="zlib")
 OWN_SHAPE = tensor((-1, -1, 1), "uint8", encoding="bytes")
 TWO_LEVELS = sequence(sequence(tensor()))

@@ -12,6 +12,8 @@ from .._images import convert_pixels
 from .tensors import to_tensor
 
 _NUMPY_DTYPES = {torch.uint8: np.uint8, torch.float32: np.float32}
+_WORTH_A_CALL = 32 << 10
+"""Images this large are converted one by one, since stacking them first costs more than the calls."""
 
 
 @dataclass(frozen=True)
@@ -28,55 +30,61 @@ class PixelFormat:
     def has_arithmetic(self) -> bool:
         return (self.scale, self.mean, self.std) != (None, None, None)
 
-    def __call__(self, images: np.ndarray | torch.Tensor) -> torch.Tensor:
-        """`images` is `[N, C, H, W]` with any strides. The result may share its memory."""
-        if isinstance(images, torch.Tensor) and images.dtype == torch.uint8 and images.is_cpu:
-            images = images.numpy()
-        is_interleaved = self.layout == "NHWC" or self.channels_last
-        swap = self.channel_order == "BGR" and images.shape[1] >= 3
-        if isinstance(images, np.ndarray) and images.dtype == np.uint8:
-            memory = self._from_bytes(images, is_interleaved, swap)
+    @property
+    def is_interleaved(self) -> bool:
+        return self.layout == "NHWC" or self.channels_last
+
+    def __call__(self, images: np.ndarray | torch.Tensor | list[torch.Tensor]) -> torch.Tensor:
+        """`images` is `[N, C, H, W]` with any strides, or its rows. The result may share its memory."""
+        parts = _as_bytes(images) if self.dtype != torch.float64 else None
+        if parts:
+            memory = self._from_bytes(parts)
         else:
-            memory = self._from_tensor(to_tensor(images), is_interleaved, swap)
+            memory = self._from_tensor(torch.stack(images) if isinstance(images, list) else to_tensor(images))
         return memory.permute(0, 3, 1, 2) if self.channels_last else memory
 
-    def _from_bytes(self, images: np.ndarray, is_interleaved: bool, swap: bool) -> torch.Tensor:
+    def _warn_if_unscaled(self) -> None:
         statistics = (*(self.mean or ()), *(self.std or ()))
         if self.scale is None and statistics and max(map(abs, statistics)) <= 1:
             warnings.warn(
                 "mean and std look meant for pixels in 0..1, but these are 0..255; pass scale=1/255",
                 stacklevel=1,
             )
+
+    def _from_bytes(self, parts: list[np.ndarray]) -> torch.Tensor:
         wanted = self.dtype or (torch.float32 if self.has_arithmetic else torch.uint8)
-        if wanted == torch.float64:
-            return self._from_tensor(torch.from_numpy(images), is_interleaved, swap)
-        stored = images.transpose(0, 2, 3, 1) if is_interleaved else images
-        if wanted == torch.uint8 and not swap and stored.flags.c_contiguous:
+        channels, multiply, add = parts[0].shape[1], None, None
+        swap = self.channel_order == "BGR" and channels >= 3
+        stored = parts[0].transpose(0, 2, 3, 1) if self.is_interleaved else parts[0]
+        if wanted == torch.uint8 and not swap and len(parts) == 1 and stored.flags.c_contiguous:
             return torch.from_numpy(stored)
-        memory = _buffers.empty(stored.shape, _NUMPY_DTYPES.get(wanted, np.float32))
-        multiply, add = (
-            self._coefficients(images.shape[1], np.float32) if self.has_arithmetic else (None, None)
-        )
-        convert_pixels(
-            images, memory.transpose(0, 3, 1, 2) if is_interleaved else memory, multiply, add, swap
-        )
+        if self.has_arithmetic:
+            self._warn_if_unscaled()
+            multiply, add = self._coefficients(channels, np.float32)
+        rows = len(stored)
+        memory = _buffers.empty((rows * len(parts), *stored.shape[1:]), _NUMPY_DTYPES.get(wanted, np.float32))
+        target = memory.transpose(0, 3, 1, 2) if self.is_interleaved else memory
+        for number, part in enumerate(parts):
+            convert_pixels(part, target[number * rows : (number + 1) * rows], multiply, add, swap)
         tensor = torch.from_numpy(memory)
         return tensor if wanted in _NUMPY_DTYPES else tensor.to(wanted)
 
-    def _from_tensor(self, images: torch.Tensor, is_interleaved: bool, swap: bool) -> torch.Tensor:
+    def _from_tensor(self, images: torch.Tensor) -> torch.Tensor:
         wanted = self.dtype or (
             torch.float32 if self.has_arithmetic and not images.is_floating_point() else images.dtype
         )
-        if swap:
+        if self.channel_order == "BGR" and images.shape[1] >= 3:
             images = images[:, [2, 1, 0, *range(3, images.shape[1])]]
         if self.has_arithmetic:
+            if images.dtype == torch.uint8:
+                self._warn_if_unscaled()
             exact = np.float64 if wanted == torch.float64 else np.float32
             multiply, add = (
                 torch.from_numpy(each).to(images.device)[:, None, None]
                 for each in self._coefficients(images.shape[1], exact)
             )
             images = (images.to(multiply.dtype) * multiply).add_(add)
-        images = images.permute(0, 2, 3, 1) if is_interleaved else images
+        images = images.permute(0, 2, 3, 1) if self.is_interleaved else images
         return images.to(wanted, memory_format=torch.contiguous_format).contiguous()
 
     def _coefficients(self, channels: int, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -87,6 +95,22 @@ class PixelFormat:
         return (ones * (1.0 if self.scale is None else self.scale) / std).astype(dtype), (
             ones * -mean / std
         ).astype(dtype)
+
+
+def _as_bytes(images: np.ndarray | torch.Tensor | list[torch.Tensor]) -> list[np.ndarray] | None:
+    """4-D uint8 arrays of one shape that hold the images in turn, if they are uint8 on the CPU."""
+    if isinstance(images, np.ndarray):
+        return [images] if images.dtype == np.uint8 else None
+    first = images[0] if isinstance(images, list) else images
+    if first.dtype != torch.uint8 or not first.is_cpu:
+        return None
+    if not isinstance(images, list):
+        return [images.numpy()]
+    if first.numel() >= _WORTH_A_CALL:
+        return [image.numpy()[None] for image in images]
+    stacked = _buffers.empty((len(images), *first.shape), np.uint8)
+    torch.stack(images, out=torch.from_numpy(stacked))
+    return [stacked]
 
 
 UNCHANGED = PixelFormat()

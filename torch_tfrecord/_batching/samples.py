@@ -5,6 +5,7 @@ carries a hint. The batch is then the same as on the fast path.
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -48,12 +49,9 @@ def to_samples(columns: Columns, count: int) -> list[Any]:
     if isinstance(columns, Groups):
         values = columns.values
         groups = [to_batch(_sliced(values, *run), UNCHANGED) for run in pairwise(columns.offsets.tolist())]
-        is_image = isinstance(values, Images) or getattr(values, "is_image", False)
-        if isinstance(values, Items):
-            for group in groups:
-                _hinted(group if isinstance(group, list) else [], "list", is_image)
-        if isinstance(values, Groups) and _holds_images(values):
-            _hinted([_innermost(group) for group in groups if isinstance(group, Ragged)], "ragged", True)
+        is_image = _holds_images(columns)
+        if isinstance(values, Items | Groups):
+            _hinted([tensor for group in groups for tensor in _tensors_in(group)], "list", is_image)
         tensors = [group for group in groups if isinstance(group, torch.Tensor)]
         _hinted(tensors, "ragged", is_image, columns.pad, getattr(values, "pad", None))
         return groups
@@ -77,6 +75,12 @@ def _hinted(
 
 def _innermost(nested: Any) -> Any:
     return _innermost(nested.values) if isinstance(nested, Groups | Ragged) else nested
+
+
+def _tensors_in(value: Any) -> list[torch.Tensor]:
+    if isinstance(value, list):
+        return [tensor for item in value for tensor in _tensors_in(item)]
+    return [_innermost(value)] if isinstance(value, torch.Tensor | Ragged) else []
 
 
 def _holds_images(groups: Groups) -> bool:
@@ -144,14 +148,13 @@ class Gatherer:
             return self._ragged(
                 tensors if inner_pad is None else _widened(tensors, inner_pad), pad, bool(is_image)
             )
-        if form == "stack":
-            try:
-                stacked = torch.stack(tensors)
-                return Images(stacked) if is_image else stacked
-            except (RuntimeError, TypeError):
-                if not all(isinstance(tensor, torch.Tensor) for tensor in tensors):
-                    return tensors
-        return Items([tensor.clone() for tensor in tensors], bool(is_image), form == "stack")
+        # Images are left apart, so that they can be converted straight into the batch.
+        if form == "stack" and tensors[0].ndim != 3:
+            with suppress(RuntimeError, TypeError):
+                return torch.stack(tensors)
+        if not all(isinstance(tensor, torch.Tensor) for tensor in tensors):
+            return tensors
+        return Items(tensors, bool(is_image), form == "stack")
 
     def _ragged(self, rows: list[Any], pad: Any, is_image: bool) -> Groups:
         if isinstance(rows[0], Ragged):
@@ -166,6 +169,8 @@ class Gatherer:
         if items and all(isinstance(item, torch.Tensor) for item in items):
             is_image = bool(getattr(items[0], _HINT, _NO_HINT)[1])
             return Groups(Items(items, is_image, stack=False), offsets_of(lists))
+        if all(isinstance(item, list | torch.Tensor | Ragged) for item in items) and _tensors_in(items):
+            return Groups(self._lists(items), offsets_of(lists))
         if not items or not all(isinstance(item, int | float) for item in items):
             return lists
         if len(set(map(len, lists))) == 1:

@@ -11,7 +11,7 @@ from .._schema.columns import Groups, Images, Items, Scalars
 from .ragged import Ragged
 
 ImageConverter = Callable[[Any], torch.Tensor]
-"""From an `[N, C, H, W]` array or tensor with any strides."""
+"""From an `[N, C, H, W]` array or tensor with any strides, or a list of CHW tensors of one shape."""
 
 
 def to_tensor(array: np.ndarray | torch.Tensor) -> torch.Tensor:
@@ -52,7 +52,7 @@ def _joined(column: Items, convert: ImageConverter) -> Any:
     can_join = column.stack and len({tensor.dtype for tensor in tensors}) == 1
     shapes = {tensor.shape for tensor in tensors}
     if can_join and len(shapes) == 1:
-        return convert(torch.stack(tensors)) if column.is_image else torch.stack(tensors)
+        return convert(tensors) if column.is_image else torch.stack(tensors)
     if column.is_image:
         return [convert(tensor[None])[0] for tensor in tensors]
     if can_join and all(shapes) and len({shape[1:] for shape in shapes}) == 1:
