@@ -1,4 +1,4 @@
-"""TensorFlow's side of test_tensorflow.py: writes the records on stdin, and prints what it reads from ours."""
+"""TensorFlow's side of test_tensorflow.py: writes the records on stdin, and prints what ours hold."""
 
 import ast
 import sys

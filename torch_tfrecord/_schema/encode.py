@@ -6,6 +6,7 @@ list for an unset kind; or a flat int64 or float32 array.
 
 import warnings
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,10 @@ _BAD_VALUE = (FeatureError, ValueError, TypeError, OverflowError)
 
 
 def encoder_for(features: Features | None) -> Callable[[Mapping[str, Any]], bytes]:
-    return _encode_freely if features is None else _SpecEncoder(features)
+    if features is None:
+        return _encode_freely
+    is_flat = all(isinstance(spec, Spec) and spec._writes_one_value for spec in features.values())
+    return _FlatEncoder(features) if is_flat else _SpecEncoder(features)
 
 
 def _encode_freely(sample: Mapping[str, Any]) -> bytes:
@@ -38,7 +42,6 @@ class _SpecEncoder:
         self._sizes = {slot.key for key, slot in slots if slot.key != key and slot.dense}
         self._has_lists = any(slot.is_list for _, slot in slots)
         self._is_nested = not all(isinstance(spec, Spec) for spec in features.values())
-        self._is_simple = not self._sizes and all(type(spec)._write is Spec._write for _, spec in specs)
 
     def __call__(self, sample: Mapping[str, Any]) -> bytes:
         if self._is_nested or not sample.keys() <= self._keys:
@@ -52,15 +55,40 @@ class _SpecEncoder:
                 if key in sample and key not in self._keys:
                     features[key] = stored_array(sample[key], "int64").ravel()
             for key, spec in self._specs:
-                if self._is_simple:
-                    features[key] = spec._encode(sample.get(key))
-                elif key in sample or key not in self._sizes:
+                if key in sample or key not in self._sizes:
                     spec._write(key, sample.get(key), features, lists)
         except _BAD_VALUE as error:
             raise FeatureError(f"feature {key!r}: {error}") from None
         if self._sizes and (missing := self._sizes - features.keys()):
             raise FeatureError(f"feature {min(missing)!r}: expected a value, found none")
         return frame_of(features, lists if self._has_lists else None)
+
+
+class _FlatEncoder:
+    """Skips the values whose type alone shows that they fit, which in a table is most of them."""
+
+    def __init__(self, features: Features) -> None:
+        self._features, self._general = dict(features), _SpecEncoder(features)
+        self._keys = list(features)
+        self._to_encode = lru_cache(64)(self._find_to_encode)
+
+    def _find_to_encode(self, *types: type) -> list[tuple[str, Callable[[Any], Any]]]:
+        specs = zip(self._features.items(), types)
+        return [(key, spec._encode) for (key, spec), kind in specs if kind not in spec._plain_types]
+
+    def __call__(self, sample: Mapping[str, Any]) -> bytes:
+        if list(sample) == self._keys:
+            features = dict(sample)
+        elif sample.keys() == self._features.keys():
+            features = {key: sample[key] for key in self._keys}
+        else:
+            return self._general(sample)
+        try:
+            for key, encode in self._to_encode(*map(type, features.values())):
+                features[key] = encode(features[key])
+        except _BAD_VALUE:
+            return self._general(sample)  # It names the feature.
+        return frame_of(features, None)
 
 
 def frame_of(features: dict[str, Any], lists: dict[str, Any] | None) -> bytes:

@@ -35,6 +35,7 @@ class FixedLenFeature(Spec):
             if stored.size not in (1, count):
                 raise ValueError(f"default_value has {stored.size} values, but the shape {shape} has {count}")
             self._set(default_value=given, _default=np.resize(stored, count))
+        self._set(_plain_types=() if shape else _PLAIN_SCALARS.get(dtype, ()))
         self._set(_is_direct=bool(count) and kind != Kind.BYTES and dtype == KIND_DTYPES[kind])
 
     def _slots(self, key: str) -> list[Slot]:
@@ -66,7 +67,7 @@ class FixedLenFeature(Spec):
         return _nested(texts, (len(full), *self.shape))
 
     def _encode(self, value: Any) -> Any:
-        if type(value) is _PLAIN_SCALARS.get(self.dtype) and not self.shape:
+        if type(value) in self._plain_types:
             return value
         if value is None and self.default_value is not None:
             return None
@@ -190,7 +191,13 @@ class FeatureList(Spec):
         return f"{dtype}[?, {sizes}" if sizes else f"{dtype}[?]"
 
 
-_PLAIN_SCALARS = {"int64": int, "float32": float, "bytes": bytes, "str": str, "bool": bool}
+_PLAIN_SCALARS: dict[str, tuple[type, ...]] = {
+    "int64": (int, np.int64),
+    "float32": (float, np.float32),
+    "bytes": (bytes, str),
+    "str": (str,),
+    "bool": (bool,),
+}
 
 
 def kind_for(dtype: str) -> Kind:

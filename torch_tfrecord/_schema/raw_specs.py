@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -61,10 +62,19 @@ class RawFeature(Spec):
         return Items(arrays)
 
     def _encode(self, value: Any) -> Any:
-        return self._stored(value).tobytes()
+        is_as_stored = type(value) is np.ndarray and (value.shape, value.dtype) == self._as_stored
+        return (value if is_as_stored else self._stored(value)).tobytes()
+
+    @cached_property
+    def _as_stored(self) -> tuple[tuple[int, ...], np.dtype]:
+        return self.shape, numpy_dtype(self.dtype)
+
+    @property
+    def _writes_one_value(self) -> bool:
+        return not any(isinstance(size, str) for size in self.shape)
 
     def _write(self, key: str, value: Any, features: dict[str, Any], lists: dict[str, Any]) -> None:
-        if isinstance(value, bytes) and any(isinstance(size, str) for size in self.shape):
+        if isinstance(value, bytes) and not self._writes_one_value:
             features[key] = value
             return
         array = self._stored(value)

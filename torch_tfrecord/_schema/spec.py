@@ -17,6 +17,8 @@ class Spec(ABC):
     """Whether `_decode` needs `Context.keys`."""
     _is_direct = False
     """Whether the array of the only slot is already the column, so that `_decode` can be skipped."""
+    _plain_types: tuple[type, ...] = ()
+    """Values of exactly these types need no `_encode`."""
 
     @abstractmethod
     def _slots(self, key: str) -> list[Slot]: ...
@@ -31,6 +33,11 @@ class Spec(ABC):
 
     def _write(self, key: str, value: Any, features: dict[str, Any], lists: dict[str, Any]) -> None:
         features[key] = self._encode(value)
+
+    @property
+    def _writes_one_value(self) -> bool:
+        """Whether `_write` does no more than store what `_encode` gives."""
+        return type(self)._write is Spec._write
 
     @abstractmethod
     def _describe(self) -> str:
