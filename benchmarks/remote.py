@@ -11,6 +11,7 @@ import statistics
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -91,6 +92,10 @@ class Ranks:
         context = multiprocessing.get_context("spawn")
         self.proxy, self._pools = proxy, [ProcessPoolExecutor(1, context) for _ in range(RANKS)]
 
+    def close(self) -> None:
+        for pool in self._pools:
+            pool.shutdown()
+
     def run(self, job: partial, count: int) -> tuple[float, list]:
         self.proxy.forget()
         start = time.perf_counter()
@@ -121,14 +126,14 @@ def report_bytes(ranks: Ranks, sizes: dict[str, int], records: dict[str, int], s
         for epoch in range(2):
             ranks.epoch(name, records[name], RANKS, epoch, cache)
         shutil.rmtree(cache.folder)
-        again = sum(1 for request in ranks.proxy.requests if request.range)
+        again = sum(1 for request in ranks.proxy.requests if request.range and "/part-" in request.path)
         print(f"| {title} | {sizes[name] / 1e6:,.0f} MB | {ratio:.3f}x | {again} data requests |", flush=True)
 
 
 def report_speed(ranks: Ranks, size: int, records: int, rounds: int) -> None:
     ranks.proxy.delay = DELAY
     contenders = {
-        f"s3fs download, {plan[0]} x {plan[1]} requests of {'4 MiB' if plan[2] else 'whole objects'}": partial(
+        f"s3fs download, {plan[0]} x {plan[1]} {'ranges' if plan[2] else 'objects'} at once": partial(
             ranks.download, "plain", size, plan
         )
         for plan in DOWNLOADS
@@ -140,6 +145,9 @@ def report_speed(ranks: Ranks, size: int, records: int, rounds: int) -> None:
         ("TFDS metadata, 4 ranks", "tfds", RANKS),
     ]:
         contenders[f"Shuffled epoch, {title}"] = partial(ranks.epoch, name, records, count, 1)
+    for name in "plain", "tfds":  # Imports, connections and indexes are made before any timing.
+        ranks.epoch(name, records, RANKS, 0)
+    contenders[downloads[-1]]()
     rows = [[size / 1e6 / run() for run in contenders.values()] for _ in range(rounds)]
     rates = dict(zip(contenders, map(statistics.median, zip(*rows))))
     print(f"\n| {DELAY * 1000:.0f} ms added a request, median of {rounds} | MB/s | Of the best download |")
@@ -150,7 +158,8 @@ def report_speed(ranks: Ranks, size: int, records: int, rounds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.remote", description=__doc__)
-    parser.add_argument("--megabytes", type=int, default=1000, help="the size of the plain datasets")
+    parser.add_argument("--megabytes", type=int, default=600, help="the size of the plain datasets")
+    parser.add_argument("--speed-only", action="store_true", help="leave out the byte counts")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     if not shutil.which("weed"):
@@ -163,9 +172,11 @@ def main() -> None:
             name: publish(port, Path(folder, name), each, gzip=name == "gzip", tfds=name == "tfds")
             for name, each in counts.items()
         }
-        records, ranks = {name: each * SHARDS for name, each in counts.items()}, Ranks(proxy)
-        report_bytes(ranks, sizes, records, Path(folder))
-        report_speed(ranks, sizes["plain"], records["plain"], arguments.rounds)
+        records = {name: each * SHARDS for name, each in counts.items()}
+        with closing(Ranks(proxy)) as ranks:
+            if not arguments.speed_only:
+                report_bytes(ranks, sizes, records, Path(folder))
+            report_speed(ranks, sizes["plain"], records["plain"], arguments.rounds)
 
 
 if __name__ == "__main__":

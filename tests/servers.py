@@ -33,7 +33,7 @@ def s3_client(port):
     import botocore.config
     import botocore.session
 
-    return botocore.session.Session().create_client(
+    client = botocore.session.Session().create_client(
         "s3",
         "us-east-1",
         endpoint_url=f"http://127.0.0.1:{port}",
@@ -41,6 +41,12 @@ def s3_client(port):
         aws_secret_access_key=SECRET,
         config=botocore.config.Config(signature_version="s3v4", retries={"total_max_attempts": 1}),
     )
+
+    def send_at_once(request, **_):  # After an empty body with this header, the connection hangs.
+        request.headers.pop("Expect", None)
+
+    client.meta.events.register("before-send.s3", send_at_once)
+    return client
 
 
 def free_ports(count):

@@ -13,7 +13,8 @@ from .framing import FRAMING_SIZE
 from .index_format import FileIndex, InvalidIndex
 from .indexing import Indexer
 from .offset_table import load_table
-from .sidecars import content_stamp, sidecars_beside
+from .pool import Pool
+from .sidecars import content_stamp, sidecar_names
 
 
 class Catalog:
@@ -34,7 +35,7 @@ class Catalog:
         self.files, self._indexer = files, indexer
         self._sidecars = sidecars or [None] * len(files)
         self.indexes: list[FileIndex | None]
-        if counts is None or not files or files[0].is_local or next(sidecars_beside(files[0]), None):
+        if counts is None or not files or files[0].is_local or _has_sidecar(files[0]):
             self.indexes = list(indexer.index_all(files, self._sidecars))
         else:
             # Not even cached indexes: blocks decide the order, which every machine must agree on.
@@ -106,6 +107,16 @@ class Catalog:
         return rebuilt.offsets()
 
 
+def _has_sidecar(file: File) -> bool:
+    with Pool(8, "find") as pool:
+        return any(pool.map(file.beside, sidecar_names(file)))
+
+
 def fingerprint_of(files: Sequence[File], counts: Sequence[int]) -> str:
-    samples = [content_stamp(file) for file in files[:: len(files) // 8 + 1] if file.has_ranges]
+    sampled = [file for file in files[:: len(files) // 8 + 1] if file.has_ranges]
+    if all(file.is_local for file in sampled):
+        samples = list(map(content_stamp, sampled))
+    else:
+        with Pool(8, "fetch") as pool:
+            samples = pool.map(content_stamp, sampled)
     return digest_of([file.size for file in files], list(counts), samples)

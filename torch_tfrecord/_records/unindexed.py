@@ -7,6 +7,7 @@ repeat records unnoticed, so unless it `is_sure`, whoever reads the last record 
 
 import numpy as np
 
+from .. import _buffers
 from ..errors import CorruptRecordError
 from .files import File, MemoryFile
 from .framing import scan
@@ -21,67 +22,70 @@ _SEARCHED_BYTES = 4 << 20
 
 def read_unindexed(
     file: File, count: int, is_sure: bool, records: np.ndarray, lenient: bool, cache: CacheVisit | None
-) -> tuple[bytes, tuple[np.ndarray, np.ndarray]]:
+) -> tuple[memoryview, tuple[np.ndarray, np.ndarray]]:
     """Bytes that hold these sorted records, and where each starts and ends in them."""
     first, last = int(records[0]), int(records[-1])
     from_end = is_sure and count - first < last + 1
     needed = count - first if from_end else last + 1
-    data, size = b"", int(file.size * min(1, (needed + 2) / count * 1.02))
-    while size < file.size and file.has_ranges:
-        if from_end:
-            data = _fetch(file, file.size - size, file.size - len(data), cache) + data
-        else:
-            data += _fetch(file, len(data), size, cache)
+    buffer = _buffers.empty((file.size,), np.uint8)
+    have, size = 0, int(file.size * min(1, (needed + 2) / count * 1.02))
+    while True:
+        size = min(size, file.size) if file.has_ranges else file.size
+        start, end = (file.size - size, file.size - have) if from_end else (have, size)
+        _fetch(file, start, end, buffer, cache)
+        have, data = size, buffer.data[start:] if from_end else buffer.data[:end]
+        if have == file.size:
+            bounds = _bounds_of_whole(file.name, data, count, lenient)
+            return data, (bounds[records], bounds[records + 1])
         bounds = _bounds_of_tail(data) if from_end else _bounds_of_head(data)
         if len(bounds) > needed:
             at = records + (len(bounds) - 1 - count if from_end else 0)
             return data, (bounds[at], bounds[at + 1])
-        size = int(size * min(2, max(1.1, (needed + 2) / max(1, len(bounds) - 1))))
-    rest = (
-        _fetch(file, 0, file.size - len(data), cache)
-        if from_end
-        else _fetch(file, len(data), file.size, cache)
-    )
-    whole = MemoryFile(file.name, rest + data if from_end else data + rest)
+        size = int(size * min(2, max(1.1, (needed + 2) / max(1, len(bounds) - 1)))) + 4096
+
+
+def _bounds_of_whole(name: str, data: memoryview, count: int, lenient: bool) -> np.ndarray:
+    starts, stop = scan(data)
+    if (len(starts), stop) == (count, len(data)):
+        return np.append(starts, stop)
+    whole = MemoryFile(name, bytes(data))
     detect_compression(whole)
     found = scan_plain(whole, lenient=lenient)
     if len(found.offsets) - 1 != count and not found.damage:
         raise CorruptRecordError(
-            f"{file.name}: expected the {count:,} records that its metadata lists, "
+            f"{name}: expected the {count:,} records that its metadata lists, "
             f"found {len(found.offsets) - 1:,}"
         )
     # Records that damage has swallowed become empty spans, which fail their check.
-    bounds = np.pad(found.offsets, (0, max(0, count + 1 - len(found.offsets))), "edge")
-    return whole.data, (bounds[records], bounds[records + 1])
+    return np.pad(found.offsets, (0, max(0, count + 1 - len(found.offsets))), "edge")
 
 
-def _bounds_of_head(data: bytes) -> np.ndarray:
+def _bounds_of_head(data: memoryview) -> np.ndarray:
     starts, stop = scan(data)
     return starts if stop > len(data) else np.append(starts, stop)
 
 
-def _bounds_of_tail(data: bytes) -> np.ndarray:
+def _bounds_of_tail(data: memoryview) -> np.ndarray:
     """Frames that end exactly at the end of the file, which those inside a payload cannot."""
-    for start in intact_headers(data[:_SEARCHED_BYTES])[:8].tolist():
-        starts, stop = scan(memoryview(data)[start:])
+    for start in intact_headers(bytes(data[:_SEARCHED_BYTES]))[:8].tolist():
+        starts, stop = scan(data[start:])
         if start + stop == len(data):
             return np.append(starts, stop) + start
     return np.zeros(1, np.int64)
 
 
-def _fetch(file: File, start: int, end: int, cache: CacheVisit | None) -> bytes:
+def _fetch(file: File, start: int, end: int, buffer: np.ndarray, cache: CacheVisit | None) -> None:
     """Pieces are aligned, so that the cache is asked for the same ones in every epoch."""
-    step = (4 << 20) if file.has_ranges else max(1, file.size)
+    step = (8 << 20) if file.has_ranges else max(1, file.size)
 
-    def piece(at: int) -> bytes:
+    def fetch(at: int) -> None:
         low, high = max(start, at), min(end, at + step)
-        if cache is None or not cache.has_room_for(min(step, file.size - at)):
-            return file.read(low, high - low)
-        return bytes(
-            cache.read(
-                (file.identity, file.version, "bytes", at), low - at, high - at, lambda: file.read(at, step)
-            )
-        )
+        if cache and cache.has_room_for(min(step, file.size - at)):
+            key = (file.identity, file.version, "bytes", at, step)
+            piece = cache.read(key, low - at, high - at, lambda: file.read(at, step))
+        else:
+            piece = file.read(low, high - low)
+        buffer[low:high] = np.frombuffer(piece, np.uint8)
 
-    with Pool(8, "fetch") as pool:
-        return b"".join(pool.map(piece, range(start - start % step, end, step)))
+    with Pool(4, "fetch") as pool:
+        pool.map(fetch, range(start - start % step, end, step))
