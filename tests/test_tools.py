@@ -179,6 +179,7 @@ def test_a_sidecar_beside_the_data_is_used_until_it_is_stale(tmp_path, monkeypat
         ttr.TFRecordDataset(tmp_path, ID, index=entry.sidecar)
 
 
+@pytest.mark.filterwarnings("ignore:Remote files")
 def test_tools_work_on_s3(make_store, corpus, tmp_path):
     store, source = make_store("s3"), write_ids(tmp_path, [30, 20])
     options = {"storage_options": store.options}

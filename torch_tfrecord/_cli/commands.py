@@ -108,9 +108,8 @@ def repair(**arguments: Any) -> None:
     report = tools.repair(progress=True, **arguments)
     for fault in report.lost:
         say(f"Lost {'the rest' if fault.size is None else counted(fault.size, 'byte')}: {fault}")
-    say(
-        f"Wrote {counted(report.records, 'record')} to {report.path}{'; nothing was lost' * (not report.lost)}"
-    )
+    ending = "" if report.lost else "; nothing was lost"
+    say(f"Wrote {counted(report.records, 'record')} to {report.path}{ending}")
 
 
 @main.command()

@@ -80,7 +80,8 @@ def say_inspection(report: "Inspection", limits: "Limits") -> None:
     if report.features:
         say()
         header = ["feature", "kind", "length", "missing", "range", "sample"]
-        _say_table([header, *(_feature_row(feature, limits) for feature in report.features)])
+        rows = [header, *(_feature_row(feature, limits) for feature in report.features)]
+        _say_table(rows if report.sampled else [row[:2] for row in rows])
     say()
     say(f"From {report.sampled:,} of {counted(report.records, 'record')}. To load the data:")
     say()

@@ -53,7 +53,7 @@ class FeatureSummary:
 @dataclass(frozen=True)
 class Inspection:
     format: str
-    """"TFRecord", "TFDS", "CIFAR-10" or "CIFAR-100"."""
+    """"TFRecord", "TFDS", "TFDS features", "CIFAR-10" or "CIFAR-100"."""
     files: list[str]
     records: int
     bytes: int
@@ -87,6 +87,8 @@ def inspect(
     if sample < 1:
         raise ValueError(f"sample must be positive, found {sample}")
     found = identify(files, storage_options, limits)
+    if len(found.files) == 1 and found.files[0].name.endswith("features.json"):
+        return _inspect_metadata(found.files[0], limits)
     if found.kind == "cifar":
         return _inspect_cifar(found, split)
     report = _inspect_records(found, found.record_files(split), sample)
@@ -229,6 +231,23 @@ def _with_tfds(report: Inspection, found: Found, split: str | None) -> Inspectio
             "load_tfds", found.folder, arguments=(repr(split),), options=found.options, limits=found.limits
         ),
     )
+
+
+def _inspect_metadata(file: File, limits: Limits) -> Inspection:
+    """TFDS's features.json, without its shards."""
+    from .._tfds.metadata import faults_named, read_leaves
+    from .._tfds.specs import spec_of
+
+    features = []
+    for leaf in read_leaves(file, limits):
+        try:
+            with faults_named(file.name):
+                spec = spec_of(leaf, limits)._describe()
+        except FormatError:
+            spec = "needs features="
+        features.append(FeatureSummary(leaf.key, leaf.kind, (0, 0), 0, None, [], spec=spec))
+    code = "# Metadata only. ttr.load_tfds takes a folder that also has dataset_info.json and the shards.\n"
+    return Inspection("TFDS features", [file.name], 0, file.size, [], "none", 0, features, code)
 
 
 def _inspect_cifar(found: Found, split: str | None) -> Inspection:

@@ -49,7 +49,9 @@ def raw_shape(example: Example, size: int) -> tuple[str, str, int] | None:
         sides = [example.features[key].int64_list.value for key in keys if key in example.features]
         if [len(side) for side in sides] == [1, 1] and min(sides[0][0], sides[1][0]) > 1:
             channels, extra = divmod(size, sides[0][0] * sides[1][0])
-            if not extra and channels in (1, 3, 4):
+            # Base64 of three channels has the size of four, so a stated number has the last word.
+            stated = _first_of(example, (f"{prefix}channels", f"{prefix}depth"))
+            if not extra and channels in (1, 3, 4) and list(stated) in ([], [channels]):
                 return *keys, channels
     return None
 

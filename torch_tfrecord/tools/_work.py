@@ -36,6 +36,12 @@ class Workers:
     executor: Executor | None
     progress: bool
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.executor, Executor | None):
+            raise TypeError(
+                "expected a concurrent.futures.Executor; Dask's is client.get_executor(pure=False)"
+            )
+
     def run(
         self, title: str, tasks: Iterable[Task[Result]], weights: list[int], unit: str
     ) -> Iterator[tuple[int, Result]]:
