@@ -136,9 +136,8 @@ def test_parquet_round_trips(corpus, cases, tmp_path):
     ]
     for number, path in enumerate(paths + [cases / f"{name}.tfrecord" for name in names]):
         there = tools.convert(path, tmp_path / f"p{number}", to="parquet", shards=2)
-        assert values(tools.convert(there.paths, tmp_path / f"t{number}", shards=3).paths) == values(path), (
-            path
-        )
+        back = tools.convert(there.paths, tmp_path / f"t{number}", shards=3)
+        assert values(back.paths) == values(path), path
 
 
 def test_parquet_types(tmp_path, engine):
@@ -154,8 +153,8 @@ def test_parquet_types(tmp_path, engine):
     }
     pq.write_table(pa.table(table), tmp_path / "a")
     assert list(tools.head(tools.convert(tmp_path / "a", tmp_path / "x").paths)) == [
-        {"big": [2**62 + 1], "image/bytes": [b"\0"], "image/path": [b"a"], "objects/id": [1, 2], "kind": [b"x"],
-         "time": [5], "matrix": [1, 2, 3, 4], "flag": [1]},
+        {"big": [2**62 + 1], "image/bytes": [b"\0"], "image/path": [b"a"], "objects/id": [1, 2],
+         "kind": [b"x"], "time": [5], "matrix": [1, 2, 3, 4], "flag": [1]},
         {"objects/id": [], "kind": [b"y"], "time": [6], "matrix": [5, 6], "flag": [0]},
     ]  # fmt: skip
     pq.write_table(pa.table({"x": [[1], [2, None]]}), tmp_path / "a")

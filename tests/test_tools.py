@@ -193,3 +193,36 @@ def test_tools_work_on_s3(make_store, corpus, tmp_path):
     store.publish()
     assert tools.inspect(f"{store.url}/cifar", **options).splits == {"train": 10, "test": 2}
     assert tools.inspect(f"{store.url}/tfds", **options).splits == {"train": 25, "val": 25}
+
+
+def test_inspect_reads_tfds_metadata_alone(corpus):
+    reports = {path.name: tools.inspect(path) for path in (corpus / "tfds-metadata").iterdir()}
+    assert all(report.features for report in reports.values())
+    specs = {feature.name: feature.spec for feature in reports["mnist_3.0.1.features.json"].features}
+    assert specs == {"image": "uint8[1, 28, 28]", "label": "int64"}
+
+
+def test_base64_pixels_are_not_taken_for_rgba(corpus):
+    report = tools.inspect(corpus / "beam-images-tfrecorder")
+    assert (report.features[0].name, report.features[0].looks_like) == ("image", ["text"])
+
+
+def test_a_cifar_archive_is_detected(corpus, tmp_path):
+    archive = shutil.make_archive(
+        tmp_path / "a", "gztar", corpus / "cifar10-fake-tfds", "cifar-10-batches-bin"
+    )
+    report = tools.inspect(archive)
+    assert report.splits == {"train": 10, "test": 2} and len(loaded(report.code)) == 10
+    assert tools.convert(archive, tmp_path / "x", split="test", shuffle=True).records == 2
+
+
+def test_an_empty_file_of_names_is_refused(tmp_path):
+    (tmp_path / "names").write_text("\n")
+    with pytest.raises(ttr.FormatError, match="found none"):
+        tools.preview(write(tmp_path / "a", [{"image": png("red")}]), label_names=tmp_path / "names")
+
+
+def test_a_picture_among_shards_does_not_make_an_image_folder(tmp_path):
+    (write_ids(tmp_path / "in", 3, "gzip") / "a.png").write_bytes(png("red"))
+    with pytest.raises(ttr.FormatError, match=r"a\.png.*looks like an image"):
+        tools.convert(tmp_path / "in", tmp_path / "x")

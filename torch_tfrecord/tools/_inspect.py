@@ -239,7 +239,7 @@ def _inspect_metadata(file: File, limits: Limits) -> Inspection:
     from .._tfds.specs import spec_of
 
     features = []
-    for leaf in read_leaves(file, limits):
+    for leaf in sorted(read_leaves(file, limits), key=lambda leaf: leaf.key):
         try:
             with faults_named(file.name):
                 spec = spec_of(leaf, limits)._describe()

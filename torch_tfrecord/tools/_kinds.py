@@ -8,8 +8,9 @@ from typing import Any, Literal
 from .._images.formats import image_format
 from .._limits import Limits
 from .._records import cifar
-from .._records.files import File
+from .._records.files import File, LocalFile
 from .._records.framing import payload_length
+from .._records.inflate import compression_magic
 from .._records.names import is_data_name, is_url, local_path
 from .._records.paths import Paths, StorageOptions, find_files
 from .._records.sniff import detect_compression
@@ -136,6 +137,8 @@ def identify(files: Paths, options: StorageOptions, limits: Limits, kind: Kind |
             found = []
         elif kind == "tfrecord" and found[0].beside("features.json") and found[0].beside("dataset_info.json"):
             kind, found = "tfds", []
+    if kind == "images" and folder and not is_url(folder):  # A stray among records, which they will report.
+        kind = "tfrecord"
     if kind == "tfds" and found:
         raise FormatError(f"{shown(paths[0])}: expected a folder with dataset_info.json and features.json")
     return Found(kind, found, folder, paths, options, limits)
@@ -165,12 +168,22 @@ def _is_image_folder(folder: str) -> bool:
                 with open(path, "rb") as stream:
                     head = stream.read(32)
                 is_records = payload_length(head) is not None or head.startswith(b"PAR1")
-                if is_records or (parent == folder and ".tfrec" in name):
+                if is_records or (
+                    parent == folder and compression_magic(head) and _is_tfrecord(LocalFile(path))
+                ):
                     return False
                 has_image = has_image or bool(image_format(head))
         if has_image:
             return True
     return False
+
+
+def _is_tfrecord(file: File) -> bool:
+    try:
+        detect_compression(file)
+    except FormatError:
+        return False
+    return True
 
 
 def _has_remote_classes(folder: str, options: StorageOptions) -> bool:
@@ -182,25 +195,21 @@ def _has_remote_classes(folder: str, options: StorageOptions) -> bool:
 
 
 def _kind_of(file: File) -> Kind:
-    try:
-        detect_compression(file)
-    except FormatError:
-        head = file.read(0, 32)
-        if head.startswith(b"PAR1"):
-            return "parquet"
-        if head.startswith(b"PK\x03\x04") and b".npy" in file.read(0, 1024):
-            return "npz"
-        if image_format(head):
-            return "images"
-        name = os.path.basename(file.name)
-        if (
-            any(file.size % v.record_bytes == 0 for v in cifar.VARIANTS)
-            or name.removesuffix(".gz") in _CIFAR_NAMES
-        ):
-            return "cifar"
-        if _is_archive(file) and b"cifar" in _archive_head(file).lower():
-            return "cifar"
-    return "tfrecord"
+    if _is_tfrecord(file):
+        return "tfrecord"
+    head = file.read(0, 1024)
+    if head.startswith(b"PAR1"):
+        return "parquet"
+    if head.startswith(b"PK\x03\x04") and b".npy" in head:
+        return "npz"
+    if image_format(head):
+        return "images"
+    is_cifar = (
+        any(file.size % variant.record_bytes == 0 for variant in cifar.VARIANTS)
+        or os.path.basename(file.name).removesuffix(".gz") in _CIFAR_NAMES
+        or (_is_archive(file) and b"cifar" in _archive_head(file).lower())
+    )
+    return "cifar" if is_cifar else "tfrecord"
 
 
 def _archive_head(file: File) -> bytes:

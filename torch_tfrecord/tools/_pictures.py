@@ -12,7 +12,7 @@ from .._limits import Limits
 from .._records.paths import PathLike, StorageOptions, open_file
 from .._records.text import read_names
 from .._schema.tensor_proto import parse_tensor
-from ..errors import FeatureError
+from ..errors import FeatureError, FormatError
 from ._examples import Example, content_of
 
 _IMAGE_KEYS = ("image/encoded", "image", "image_raw", "image/bytes", "img", "img_raw")
@@ -38,7 +38,9 @@ class Box(NamedTuple):
 
 def load_label_names(names: LabelNames, options: StorageOptions) -> tuple[str, ...]:
     if isinstance(names, str | os.PathLike):
-        return tuple(read_names(open_file(names, options)))
+        file = open_file(names, options)
+        if not (names := read_names(file)):
+            raise FormatError(f"{file.name}: expected a class name on each line, found none")
     return tuple(names or ())
 
 
