@@ -33,7 +33,7 @@ def s3_client(port):
     import botocore.config
     import botocore.session
 
-    client = botocore.session.Session().create_client(
+    return botocore.session.Session().create_client(
         "s3",
         "us-east-1",
         endpoint_url=f"http://127.0.0.1:{port}",
@@ -41,12 +41,6 @@ def s3_client(port):
         aws_secret_access_key=SECRET,
         config=botocore.config.Config(signature_version="s3v4", retries={"total_max_attempts": 1}),
     )
-
-    def send_at_once(request, **_):  # After an empty body with this header, the connection hangs.
-        request.headers.pop("Expect", None)
-
-    client.meta.events.register("before-send.s3", send_at_once)
-    return client
 
 
 def free_ports(count):
@@ -74,7 +68,6 @@ def seaweedfs():
             "s3.port.iceberg": 0,
             "master.telemetry": "false",
             "master.peers": "none",
-            "master.volumeSizeLimitMB": 1024,
             "volume.max": 32,
             "volume.minFreeSpace": 0,
             "dir": folder,
@@ -91,7 +84,8 @@ def seaweedfs():
                 with suppress(BotoCoreError, ClientError):
                     with suppress(client.exceptions.BucketAlreadyOwnedByYou):
                         client.create_bucket(Bucket=BUCKET)
-                    client.put_object(Bucket=BUCKET, Key=".ready", Body=bytes(4096))
+                    for _ in range(2):  # A new master takes one write, then holds the others for 15 s.
+                        client.put_object(Bucket=BUCKET, Key=".ready", Body=bytes(4096))
                     break
                 if server.poll() is not None or time.monotonic() > give_up:
                     raise RuntimeError(f"SeaweedFS did not start:\n{Path(log.name).read_text()[-3000:]}")
