@@ -213,11 +213,12 @@ def _kind_of(file: File) -> Kind:
 
 
 def _archive_head(file: File) -> bytes:
+    """Enough for the first member's name, which an extended header may precede."""
     head = file.read(0, 4096)
     try:
-        return zlib.decompressobj(31).decompress(head, 512)
+        return zlib.decompressobj(31).decompress(head, len(head))
     except zlib.error:
-        return head[:512]
+        return head
 
 
 def _is_archive(file: File) -> bool:

@@ -39,8 +39,9 @@ class KeyStats:
                 for value in values:
                     self.contents[content_of(value, limits)] += 1
                 values = list(map(len, values))
-            # A NaN is never less or more than what comes before it.
-            self.low, self.high = min(self.low, *values), max(self.high, *values)
+            if len(values) > 1 or not self.low <= values[0] <= self.high:
+                # A NaN is never less or more than what comes before it.
+                self.low, self.high = min(self.low, *values), max(self.high, *values)
         return kind, len(values)
 
     def merge(self, other: "KeyStats") -> None:
