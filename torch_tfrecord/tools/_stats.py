@@ -10,13 +10,14 @@ from .._schema.portable import kind_and_values
 from ._examples import Example, content_of
 
 KIND_NAMES = {"bytes_list": "bytes", "float_list": "float", "int64_list": "int64"}
+_MOST_KNOWN, _LONGEST_KNOWN = 256, 64
 
 
 @dataclass
 class KeyStats:
     filled: int = 0
     """Records that have a value or, for a feature list, a step."""
-    kinds: Counter[str | None] = field(default_factory=Counter)
+    kinds: set[str | None] = field(default_factory=set)
     lengths: set[int] = field(default_factory=set)
     """Of the lists that have a kind."""
     steps: set[int] = field(default_factory=set)
@@ -25,10 +26,23 @@ class KeyStats:
     """Of the numbers, NaN aside, or of the sizes of the bytes values."""
     contents: Counter[str] = field(default_factory=Counter)
     sample: list[Any] = field(default_factory=list)
+    known: dict[bytes, tuple[str | None, int]] = field(default_factory=dict)
+    """What `add` returned for some short features. Tables repeat their values, and those add nothing."""
 
     def add(self, feature: Any, limits: Limits) -> tuple[str | None, int]:
+        """Returns the feature's kind and length."""
+        encoded = feature.SerializeToString()
+        if len(encoded) > _LONGEST_KNOWN:
+            return self._add(feature, limits)
+        if (found := self.known.get(encoded)) is None:
+            found = self._add(feature, limits)
+            if len(self.known) < _MOST_KNOWN:
+                self.known[encoded] = found
+        return found
+
+    def _add(self, feature: Any, limits: Limits) -> tuple[str | None, int]:
         kind, found = kind_and_values(feature)
-        self.kinds[kind] += 1
+        self.kinds.add(kind)
         if kind is None:
             return None, 0
         values = found[:]
@@ -46,7 +60,7 @@ class KeyStats:
 
     def merge(self, other: "KeyStats") -> None:
         self.filled += other.filled
-        self.kinds += other.kinds
+        self.kinds |= other.kinds
         self.lengths |= other.lengths
         self.steps |= other.steps
         self.low, self.high = min(self.low, other.low), max(self.high, other.high)
@@ -69,7 +83,7 @@ class Stats:
         self.records += 1
         layout: list[tuple[Any, ...]] = []
         for key, feature in example.features.items():
-            stats = self._of(key, False)
+            stats = self.keys.get((key, False)) or self._of(key, False)
             kind, length = stats.add(feature, self.limits)
             stats.filled += length > 0
             layout.append((key, kind, length))
