@@ -12,8 +12,9 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import closing
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from tests.servers import BUCKET, Proxy, s3_client, s3_options, seaweedfs
 RANKS, SHARDS, RECORD_BYTES, DELAY = 4, 32, 16 << 10, 0.03
 FEATURES = {"id": ttr.FixedLenFeature((), "int64"), "data": ttr.RawFeature((RECORD_BYTES,), "uint8")}
 # Processes, requests at once in each, and bytes a request (None: whole objects). The fastest counts.
-DOWNLOADS = [(1, 16, None), (4, 8, None), (4, 16, 4 << 20)]
+DOWNLOADS = [(1, 16, None), (4, 8, None), (4, 16, 16 << 20)]
 
 
 def publish(port: int, folder: Path, count: int, *, gzip: bool = False, tfds: bool = False) -> int:
@@ -58,13 +59,18 @@ def publish(port: int, folder: Path, count: int, *, gzip: bool = False, tfds: bo
     return size
 
 
-def read_share(port: int, name: str, ranks: int, epoch: int, cache: ttr.ShardCache | None, rank: int) -> list:
-    """Opens the dataset, and reads one rank's share of a shuffled epoch."""
+@lru_cache
+def opened(port: int, name: str, cache: ttr.ShardCache | None) -> Any:
+    """Once in each process, as in training. The downloads keep their listing too."""
     options = {"storage_options": s3_options(port), "cache": cache}
     if name == "tfds":
-        dataset = ttr.load_tfds(f"s3://{BUCKET}/{name}", features=FEATURES, **options)
-    else:
-        dataset = ttr.TFRecordDataset(f"s3://{BUCKET}/{name}", FEATURES, **options)
+        return ttr.load_tfds(f"s3://{BUCKET}/{name}", features=FEATURES, **options)
+    return ttr.TFRecordDataset(f"s3://{BUCKET}/{name}", FEATURES, **options)
+
+
+def read_share(port: int, name: str, ranks: int, epoch: int, cache: ttr.ShardCache | None, rank: int) -> list:
+    """The ids in one rank's share of a shuffled epoch."""
+    dataset = opened(port, name, cache)
     loader = ttr.Loader(dataset.shuffle(seed=0).shard(rank, ranks), 64, num_threads=2)
     loader.set_epoch(epoch)
     return [n for batch in loader for n in batch["id"].tolist()]

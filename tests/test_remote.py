@@ -39,11 +39,11 @@ def test_a_remote_folder_reads_as_the_local_one(store, compression):
 
 
 def test_a_file_of_many_requests_streams_in_order(store):
-    write_ids(store.folder, 130, noise=100_000)
+    write_ids(store.folder, 35, noise=1_000_000)
     store.publish()
     remote = ttr.read_records(store.url, storage_options=store.options)
     assert list(remote) == list(ttr.read_records(store.folder))
-    assert ids_of(store.dataset()) == list(range(130))
+    assert ids_of(store.dataset()) == list(range(35))
 
 
 def test_paths_folders_globs_and_shard_specs(store):
@@ -122,7 +122,7 @@ def test_with_counts_known_four_ranks_fetch_the_data_about_once(store, counts_fr
 
 @with_ranges
 def test_machines_agree_on_the_order_whatever_they_have_cached(store):
-    add_tfds_metadata(write_ids(store.folder, [100, 100], noise=50_000), [100, 100])
+    add_tfds_metadata(write_ids(store.folder, [200, 20], noise=100_000), [200, 20])
     store.publish()
 
     def order():

@@ -72,7 +72,7 @@ def test_faults_spare_compressed_and_unindexed_shards_too(store, layout):
 
 @pytest.mark.parametrize("store", ["http-without-ranges"], indirect=True)
 def test_a_broken_stream_goes_on_where_it_stopped(store):
-    write_ids(store.folder, 60, noise=100_000)
+    write_ids(store.folder, 100, noise=100_000)
     faults = iter(["short", "reset"])
     store.proxy.fault = lambda request: None if request.range else next(faults, None)
     assert list(ttr.read_records(f"{store.url}/part-00000")) == list(ttr.read_records(store.folder))

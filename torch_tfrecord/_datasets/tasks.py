@@ -13,7 +13,7 @@ from .source import Fetched, Prefetcher
 
 _CHUNK_RECORDS = 8192
 _CHUNK_BYTES = 8 << 20
-_AHEAD_BYTES = 64 << 20
+_AHEAD_BYTES = 128 << 20
 _AHEAD_RECORDS = 1 << 18
 _GROUP_RECORDS = 256
 _GROUP_BYTES = 1 << 20

@@ -22,7 +22,7 @@ from .seek_points import aligned_start
 from .shard_cache import CacheVisit, ShardCache
 from .unindexed import read_unindexed
 
-_PLAIN_BLOCK = 4 << 20
+_PLAIN_BLOCK = 16 << 20  # Smaller requests cost a store and its client more than the bytes do.
 _LARGEST_BLOCK = 256 << 20
 _GAP_WORTH_A_REQUEST = 512 << 10
 _REMEMBERED_BYTES = 256 << 20
@@ -100,11 +100,10 @@ class Blocks:
         cached: CacheVisit | None,
     ) -> Bytes:
         def read(start: int, end: int) -> Bytes:
-            return (
-                _inflate_range(file, index, start, end, self._lenient)
-                if index.compression
-                else file.read(start, end - start)
-            )
+            if index.compression:
+                return _inflate_range(file, index, start, end, self._lenient)
+            file.read_into(start, buffer := _buffers.empty((end - start,), np.uint8).data)
+            return buffer
 
         start, end = wanted[0] - whole[0], wanted[1] - whole[0]
         key = (file.identity, file.version, "records", *whole)

@@ -38,6 +38,10 @@ class File(ABC):
     def read(self, start: int, size: int) -> bytes:
         """The bytes from `start`, fewer than `size` only at the end. Raises if the file has changed."""
 
+    def read_into(self, start: int, buffer: memoryview) -> None:
+        """Fills `buffer`, which must not reach past the end of the file."""
+        buffer[:] = self.read(start, len(buffer))
+
     def beside(self, name: str) -> "File | None":
         """The file of this name in the same folder, if there is one."""
         return None

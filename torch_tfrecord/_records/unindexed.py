@@ -76,16 +76,16 @@ def _bounds_of_tail(data: memoryview) -> np.ndarray:
 
 def _fetch(file: File, start: int, end: int, buffer: np.ndarray, cache: CacheVisit | None) -> None:
     """Pieces are aligned, so that the cache is asked for the same ones in every epoch."""
-    step = (8 << 20) if file.has_ranges else max(1, file.size)
+    step = (16 << 20) if file.has_ranges else max(1, file.size)
 
     def fetch(at: int) -> None:
         low, high = max(start, at), min(end, at + step)
         if cache and cache.has_room_for(min(step, file.size - at)):
             key = (file.identity, file.version, "bytes", at, step)
             piece = cache.read(key, low - at, high - at, lambda: file.read(at, step))
+            buffer[low:high] = np.frombuffer(piece, np.uint8)
         else:
-            piece = file.read(low, high - low)
-        buffer[low:high] = np.frombuffer(piece, np.uint8)
+            file.read_into(low, buffer.data[low:high])
 
     with Pool(4, "fetch") as pool:
         pool.map(fetch, range(start - start % step, end, step))

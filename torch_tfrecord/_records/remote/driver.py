@@ -5,7 +5,7 @@ import os
 import posixpath
 import time
 import uuid
-from collections.abc import Coroutine, Generator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping
 from concurrent.futures import wait
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -73,10 +73,13 @@ class Driver:
                 listing.files[name] = Stat(info["size"], tag) if (tag := _tag(info, ())) else None
         return listing
 
-    def read(self, url: Url, stat: Stat, start: int, end: int) -> bytes:
-        """The bytes from `start`, perhaps not as far as `end`."""
+    def read_into(self, url: Url, stat: Stat, start: int, buffer: memoryview) -> int:
+        """Returns how many bytes came, which may be fewer than fit."""
         try:
-            return self._call("cat_file", self._path(url), size=end - start, start=start, end=end)
+            size = len(buffer)
+            data = self._call("cat_file", self._path(url), size=size, start=start, end=start + size)[:size]
+            buffer[: len(data)] = data
+            return len(data)
         finally:
             if self.stat(url) != stat:
                 raise Changed
@@ -123,6 +126,14 @@ class Driver:
             return future.result()
         finally:
             future.cancel()
+
+
+async def fill(buffer: memoryview, read: Callable[[int], Awaitable[bytes]]) -> int:
+    at = 0
+    while at < len(buffer) and (piece := await read(len(buffer) - at)):
+        buffer[at : at + len(piece)] = piece
+        at += len(piece)
+    return at
 
 
 def _tag(info: Mapping[str, Any], others: tuple[str, ...]) -> str:

@@ -8,6 +8,9 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
+from ... import _buffers
 from ..cache_folder import digest_of
 from ..faults import FileChangedError
 from ..files import File
@@ -17,7 +20,8 @@ from .retrying import Changed
 from .storage import Storage
 from .urls import Url, redact
 
-_PIECE = 4 << 20
+_PIECE = 8 << 20
+_LARGEST_REQUEST = 32 << 20
 _PIECES_AHEAD = 8
 
 
@@ -59,39 +63,43 @@ class RemoteFile(File):
         return RemoteFile(self._storage, url, stat) if stat else None
 
     def read(self, start: int, size: int) -> bytes:
-        end = min(start + size, self.size)
-        if end - start > 2 * _PIECE and self.has_ranges:
-            return b"".join(self._fetched_ahead(start, end))
-        if self.has_ranges or end - start <= _PIECE:
-            return self._range(start, end)
-        pieces = []
-        with closing(self._streamed(start)) as stream:
-            while start < end:
-                pieces.append(next(stream)[: end - start])
-                start += len(pieces[-1])
-        return b"".join(pieces)
+        buffer = _buffers.empty((max(0, min(size, self.size - start)),), np.uint8).data
+        self.read_into(start, buffer)
+        return bytes(buffer)
+
+    def read_into(self, start: int, buffer: memoryview) -> None:
+        if len(buffer) <= _LARGEST_REQUEST:
+            self._request(start, buffer)
+        elif self.has_ranges:
+            with Pool(_PIECES_AHEAD, "fetch") as pool:
+                places = range(0, len(buffer), _PIECE)
+                pool.map(lambda at: self._request(start + at, buffer[at : at + _PIECE]), places)
+        else:
+            with closing(self._streamed(start)) as stream:
+                while buffer:
+                    piece = next(stream)[: len(buffer)]
+                    buffer[: len(piece)] = piece
+                    buffer = buffer[len(piece) :]
 
     def chunks(self) -> Iterator[bytes]:
         if self.size <= _PIECE:
-            return map(self._range, [0] * bool(self.size), [self.size])
-        return self._fetched_ahead(0, self.size) if self.has_ranges else self._streamed(0)
+            return map(self.read, [0] * bool(self.size), [self.size])
+        return self._fetched_ahead() if self.has_ranges else self._streamed(0)
 
-    def _range(self, start: int, end: int) -> bytes:
-        def send(driver: Driver) -> bytes:
-            if not (data := driver.read(self._url, self._stat, start, end)):
+    def _request(self, start: int, buffer: memoryview) -> None:
+        def send(driver: Driver) -> int:
+            if not (size := driver.read_into(self._url, self._stat, start, buffer)):
                 raise ConnectionError("the server sent no data")
-            return data[: end - start]
+            return size
 
-        pieces = []
         with self._noticing_changes():
-            while start < end:  # A server may send less than was asked for.
-                pieces.append(self._storage.request(self._url, send))
-                start += len(pieces[-1])
-        return b"".join(pieces)
+            while buffer:  # A server may send less than was asked for.
+                size = self._storage.request(self._url, send)
+                start, buffer = start + size, buffer[size:]
 
-    def _fetched_ahead(self, start: int, end: int) -> Iterator[bytes]:
+    def _fetched_ahead(self) -> Iterator[bytes]:
         pool = Pool(_PIECES_AHEAD, "fetch")
-        requests = (pool.submit(self._range, at, min(at + _PIECE, end)) for at in range(start, end, _PIECE))
+        requests = (pool.submit(self.read, at, _PIECE) for at in range(0, self.size, _PIECE))
         try:
             pending = deque(islice(requests, _PIECES_AHEAD))
             while pending:

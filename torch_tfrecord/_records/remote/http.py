@@ -9,7 +9,7 @@ import aiohttp
 import fsspec
 import yarl
 
-from .driver import Driver, Listing, Stat
+from .driver import Driver, Listing, Stat, fill
 from .retrying import BadStatus, Changed, timeout
 from .urls import Url
 
@@ -58,13 +58,13 @@ class HttpDriver(Driver):
             [name[:-1] for name in names if re.fullmatch("[^/]+/", name)],
         )
 
-    def read(self, url: Url, stat: Stat, start: int, end: int) -> bytes:
-        async def read() -> bytes:
+    def read_into(self, url: Url, stat: Stat, start: int, buffer: memoryview) -> int:
+        end = start + len(buffer)
+
+        async def read() -> int:
             async with await self._get(url, f"{start}-{end - 1}") as response:
                 await _skip(response, _checked_start(response, stat, start), start)
-                if response.status == 206:
-                    return await response.content.read()
-                return await response.content.readexactly(end - start)
+                return await fill(buffer, response.content.read)
 
         return self._wait(read(), end - start)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from botocore.exceptions import ClientError, NoCredentialsError, ParamValidationError, PartialCredentialsError
 
-from .driver import Driver, Stat
+from .driver import Driver, Stat, fill
 from .retrying import BadStatus, Changed, timeout
 from .urls import Url
 
@@ -37,8 +37,10 @@ class S3Driver(Driver):
         found = self._wait(self._request("head_object", **target))
         return Stat(found["ContentLength"], found.get("ETag", "").strip('"'))
 
-    def read(self, url: Url, stat: Stat, start: int, end: int) -> bytes:
-        async def read() -> bytes:
+    def read_into(self, url: Url, stat: Stat, start: int, buffer: memoryview) -> int:
+        end = start + len(buffer)
+
+        async def read() -> int:
             found = await self._request("get_object", Range=f"bytes={start}-{end - 1}", **self._target(url))
             try:
                 span, _, size = found.get("ContentRange", f"bytes 0-/{found['ContentLength']}").partition("/")
@@ -46,7 +48,7 @@ class S3Driver(Driver):
                     raise Changed
                 if not span.startswith(f"bytes {start}-"):
                     raise ConnectionError("the server sent another range than was asked for")
-                return await found["Body"].read()
+                return await fill(buffer, found["Body"].read)
             finally:
                 found["Body"].close()
 
