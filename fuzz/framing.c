@@ -90,7 +90,8 @@ static FileEntry stored(Range data) {
     struct stat status;
     REQUIRE(pwrite(file, data.at, range_size(data), 0) == (ssize_t)range_size(data));
     REQUIRE(!ftruncate(file, (off_t)range_size(data)) && !fstat(file, &status));
-    return (FileEntry){0, status.st_size, status.st_mtim.tv_sec * INT64_C(1000000000) + status.st_mtim.tv_nsec};
+    int64_t modified_ns = status.st_mtim.tv_sec * INT64_C(1000000000) + status.st_mtim.tv_nsec;
+    return (FileEntry){0, {status.st_size, modified_ns, 0, (int64_t)status.st_ino}};
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length) {
@@ -119,7 +120,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length) {
     Range memory[MOST_HOLDERS];
     FileEntry files[MOST_HOLDERS], entry = flags & FROM_FILE ? stored(data) : (FileEntry){0};
     bool is_stale = flags & FROM_FILE && flags & STALE;
-    entry.size += is_stale;
+    entry.version.size += is_stale;
     for (size_t i = 0; i < holders; i++) memory[i] = data, files[i] = entry;
     const uint8_t *name = (const uint8_t *)path;
     Batch batch = {spans, rows, holders, memory, flags & FROM_FILE ? files : NULL, {name, name + sizeof path}};

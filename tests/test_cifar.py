@@ -7,6 +7,7 @@ import os
 import pickle
 import tarfile
 import threading
+import zlib
 
 import numpy as np
 import pytest
@@ -164,3 +165,35 @@ def test_fixed_length_records(tmp_path, engine):
     for start in body, b"\x1f\x8b" + body[2:], b"\x08\x1d" + body[2:]:  # Plain records that look compressed.
         (tmp_path / "c").write_bytes(start)
         assert ttr.FixedLengthRecordDataset(tmp_path / "c", 12)[0].tolist() == list(start)
+
+
+def test_a_cut_zlib_file_is_not_taken_for_records(tmp_path):
+    (tmp_path / "data").write_bytes(zlib.compress(records(1).tobytes())[:500])
+    with pytest.raises(ttr.CorruptRecordError):
+        ttr.FixedLengthRecordDataset(tmp_path / "data", 10)
+
+
+def test_torchvision_habits_work_or_raise(folder):
+    dataset = ttr.CifarBinaryDataset(folder)
+    loader, part = ttr.Loader(dataset, 2), dataset.skip(8)
+    dataset.targets[0] = 7
+    dataset.target_transform = str
+    assert next(iter(loader))[1] == ["7", "0"]
+    dataset.targets = np.arange(10)
+    assert part.targets == [label for _, label in part] == [8, 9]
+    with pytest.raises(AttributeError, match="use map"):
+        part.transform = abs
+
+
+def test_a_subset_resumes_with_the_same_crops(folder):
+    def halves():
+        dataset = ttr.CifarBinaryDataset(folder, crop=ttr.RandomCrop(4))
+        parts = torch.utils.data.random_split(dataset, [5, 5], torch.Generator().manual_seed(0))
+        return [ttr.Loader(part, np.int64(5), shuffle=True) for part in parts]
+
+    (loader, _), (resumed, other) = halves(), halves()
+    list(loader)
+    resumed.load_state_dict(loader.state_dict())
+    with pytest.raises(ValueError, match="other data"):
+        other.load_state_dict(loader.state_dict())
+    assert next(iter(loader))[0].equal(next(iter(resumed))[0])

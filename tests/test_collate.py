@@ -137,3 +137,33 @@ def test_ragged():
     )
     with pytest.raises(IndexError):
         ragged[4]
+
+
+def test_clips_and_hwc_fields_are_not_passed_through_silently():
+    clips = [{"clip": IMAGES, "image": IMAGES[0]}]
+    with pytest.raises(ValueError, match="images="):
+        ttr.collate_nhwc(clips)
+    assert ttr.Collate("NHWC", images="clip")(clips)["clip"].equal(IMAGES.permute(0, 2, 3, 1)[None])
+    with pytest.warns(UserWarning, match="HWC"):
+        ttr.collate_nchw([(torch.zeros(32, 32, 3), 1)])
+
+
+def test_a_cast_never_wraps():
+    for image, dtype in (IMAGES[0], "int8"), (IMAGES[0].int() + 300, "uint8"):
+        with pytest.raises(ValueError, match="do not fit"):
+            ttr.Collate(dtype=dtype)([image])
+
+
+def test_padding_survives_a_map_of_some_samples(tmp_path):
+    features = {"x": ttr.VarLenFeature("int64", pad=0)}
+    dataset = ttr.TFRecordDataset(write(tmp_path / "data", [{"x": [1, 2, 3]}, {"x": [4]}]), features)
+    (batch,) = dataset.map(lambda sample: {"x": sample["x"][:2]} if len(sample["x"]) > 2 else sample).batch(2)
+    assert batch["x"].tolist() == [[1, 2], [4, 0]]
+
+
+def test_uneven_python_values():
+    batch = ttr.collate_nchw(
+        [{"a": [1], "b": (1,), "c": [[1], [2]]}, {"a": None, "b": (1, 2), "c": [[3], [4]]}]
+    )
+    assert (batch["a"], batch["b"].tolist(), batch["c"].shape) == ([[1], None], [[1], [1, 2]], (2, 2, 1))
+    assert batch["b"][torch.tensor([False, True])].tolist() == batch["b"][[1]].tolist() == [[1, 2]]

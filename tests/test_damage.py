@@ -217,3 +217,14 @@ def test_inference_passes_over_damage_when_skipping(tmp_path):
 def test_a_workers_error_keeps_its_type_and_place(partly_bad):
     with pytest.raises(ttr.FeatureError, match="record 3 at byte offset"):
         list(DataLoader(ttr.TFRecordDataset(partly_bad, ID).take(4), 4, num_workers=1))
+
+
+def test_a_twin_put_in_its_place_is_noticed_but_chmod_is_not(tmp_path, engine):
+    path, twin = write(tmp_path / "data", [{"id": 1}]), write(tmp_path / "twin", [{"id": 2}])
+    os.utime(twin, ns=(0, path.stat().st_mtime_ns))
+    dataset = ttr.TFRecordDataset(path, ID)
+    path.chmod(0o400)
+    assert ids_of(dataset) == [1]
+    twin.replace(path)
+    with pytest.raises(ttr.CorruptRecordError, match="replaced"):
+        list(dataset)

@@ -226,6 +226,7 @@ def test_nested_specs_join_keys_with_slashes(tmp_path):
         lambda: FixedLenFeature((), "uint8", 300),
         lambda: FixedLenFeature((3,), "int64", [1, 2]),
         lambda: VarLenFeature("int64", pad=0.5),
+        lambda: FeatureList(FixedLenFeature((), "uint8"), pad=-1),
         lambda: RawFeature((-1, -1), "uint8"),
         lambda: RawFeature((1,), ">i4"),
         lambda: RawImageFeature((3, 3, 3), "NHWC"),
@@ -282,3 +283,11 @@ def test_inference_keeps_a_list_that_shares_its_name(tmp_path):
     message.feature_lists.feature_list["x"].feature.add().float_list.value.extend([2, 3])
     path = write(tmp_path / "data", [pickle.loads(pickle.dumps(message))])
     assert plain(list(ttr.TFRecordDataset(path))) == [{"x": 1, "x_list": [[2, 3]]}]
+
+
+@pytest.mark.parametrize("usual", [[], [0.5]])
+def test_an_inferred_spec_never_rounds_integers(usual, tmp_path, monkeypatch):
+    monkeypatch.setattr("torch_tfrecord._schema.infer._MOST_BYTES", 100)
+    path = write(tmp_path / "data", [{"x": [2**40 + 1] if n == 7 else usual} for n in range(500)])
+    with pytest.raises(ttr.FeatureError, match=r"record 7 .*features=.*(int|float)64"):
+        list(ttr.TFRecordDataset(path))

@@ -130,3 +130,16 @@ def test_every_batch_type_is_pinned(make, workers, tmp_path):
 def test_pin_memory_without_a_device_only_warns(dataset):
     with pytest.warns(UserWarning, match="pin_memory"):
         assert len(list(ttr.Loader(dataset, 50, pin_memory=True))) == 3
+
+
+def test_an_endless_sampler_is_refused():
+    with pytest.raises(TypeError, match="repeat"):
+        ttr.Loader(ttr.from_tensor_slices([1]), sampler=iter(int, 1))
+
+
+def test_a_state_counts_the_passes_of_another_loader(dataset):
+    shuffled, restored = dataset.shuffle(), ttr.Loader(dataset.shuffle(), 8)
+    first, second = ttr.Loader(shuffled, 8), ttr.Loader(shuffled, 8)
+    list(first), list(second)
+    restored.load_state_dict(first.state_dict())
+    assert ids_of(restored) == ids_of(first)

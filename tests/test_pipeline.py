@@ -306,3 +306,56 @@ def test_from_tensor_slices(tmp_path):
     for bad in (array, tensor[:5]), (), 3:
         with pytest.raises(ValueError):
             ttr.from_tensor_slices(bad)
+
+
+def test_other_overrides_are_honoured_or_refused(tmp_path):
+    class Tail(ttr.TFRecordMapDataset):
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, index):
+            return super().__getitem__(index + 3)
+
+    class Own(ttr.TFRecordDataset):
+        def __iter__(self):
+            yield from super().__iter__()
+
+    tail = Tail(write_ids(tmp_path, 5), ID)
+    assert ids_of(tail) == ids_of(ttr.Loader(tail, 4)) == [3, 4]
+    assert tail.take(1).features == ID
+    for use in lambda dataset: dataset.batch(2), ttr.Loader:
+        with pytest.raises(TypeError, match=r"bypass Own\.__iter__"):
+            use(Own(tmp_path, ID))
+
+
+def test_rebuilding_the_pipeline_for_each_epoch_warns():
+    shuffled = numbers(9).shuffle()
+    with pytest.warns(UserWarning, match="same shuffle"):
+        assert len({tuple(ids_of(shuffled.batch(4))) for _ in range(3)}) == 1
+
+
+def test_a_mixture_cannot_be_split():
+    with pytest.raises(ValueError, match="before mix"):
+        ttr.mix([numbers(9)], [1]).split([5, 4])
+
+
+def test_a_rare_record_does_not_end_an_endless_stream():
+    rare = numbers(12).shuffle().filter(lambda sample: sample["id"] == 3).repeat().shard(0, 8)
+    assert ids_of(islice(rare, 60)) == [3] * 60
+
+
+def test_a_take_after_batch_leaves_the_same_records_on_any_ranks():
+    taken = numbers(41).shuffle(8).batch(3).take(4)
+    found = [sorted(n for r in range(ranks) for n in ids_of(taken.shard(r, ranks))) for ranks in (1, 2, 4)]
+    assert found[0] == found[1] == found[2]
+
+
+def test_ranks_trade_records_even_within_one_block(tmp_path):
+    part = ttr.TFRecordDataset(write_ids(tmp_path, 40, "gzip"), ID).shuffle().shard(0, 2)
+    assert len({frozenset(ids_of(part)) for _ in range(4)}) > 1
+
+
+def test_objects_in_slices_are_copied():
+    dataset = ttr.from_tensor_slices([{"a": 1}])
+    dataset[0]["a"] = 2
+    assert dataset[0] == {"a": 1}

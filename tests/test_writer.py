@@ -1,4 +1,5 @@
 import gc
+import multiprocessing
 import os
 import resource
 import signal
@@ -57,13 +58,15 @@ def test_a_float64_array_warns(tmp_path, engine):
     [
         *[
             (None, v)
-            for v in (2**63, [1, 2**63], 1e39, object(), [1, "a"], [[1], [2, 3]], 1j, "\ud800", [None])
+            for v in (2**63, [1, 2**63], 1e39, ..., [1, "a"], [[1], [2, 3]], 1j, "\ud800", [None])
         ],
         (ttr.FixedLenFeature((), "int64"), 0.5),
         (ttr.FixedLenFeature((), "int64"), 2**63),
         (ttr.FixedLenFeature((), "int64"), None),
         (ttr.FixedLenFeature((), "int64"), "1"),
         (ttr.FixedLenFeature((), "uint8"), -1),
+        (ttr.FixedLenFeature((), "bfloat16"), 1e39),
+        (ttr.RawFeature((1,), "float8_e4m3fn"), [1000.0]),
         (ttr.FixedLenFeature((2, 3), "int64"), np.zeros((3, 2), int)),
         (ttr.FixedLenFeature((), "float64"), 0.1),
         (ttr.FixedLenFeature((), "str"), b"\xff"),
@@ -148,3 +151,26 @@ def test_threads_share_a_writer(tmp_path):
 
 def test_an_empty_file_is_written(tmp_path):
     assert plain(list(ttr.TFRecordDataset(write(tmp_path / "data", [], compression="gzip")))) == []
+
+
+@pytest.mark.parametrize("spec", [None, ttr.RawFeature((2,), "int64"), ttr.FixedLenFeature(2, "int64")])
+def test_big_endian_arrays_keep_their_values(spec, tmp_path, engine):
+    features = spec and {"x": spec}
+    path = write(tmp_path / "data", [{"x": np.array([1, 2**24 + 1], ">i8")}], features)
+    assert plain(list(ttr.TFRecordDataset(path, features))) == [{"x": [1, 2**24 + 1]}]
+
+
+def test_a_forked_child_cannot_use_the_writer(tmp_path):
+    with ttr.TFRecordWriter(tmp_path / "data") as writer:
+        child = multiprocessing.get_context("fork").Process(target=writer.write, args=(b"lost",))
+        child.start()
+        child.join()
+    assert child.exitcode == 1
+
+
+def test_links_are_written_through_and_folders_refused(tmp_path):
+    (tmp_path / "link").symlink_to(write(tmp_path / "target", [b"old"]))
+    write(tmp_path / "link", [b"new"])
+    assert list(ttr.read_records(tmp_path / "target")) == [b"new"]
+    with pytest.raises(IsADirectoryError):
+        ttr.TFRecordWriter(f"{tmp_path}/out/", max_shard_bytes=9)

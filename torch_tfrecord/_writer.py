@@ -60,6 +60,9 @@ class TFRecordWriter:
                 self._abandon()
                 raise
 
+    def flush(self) -> None:
+        """Does nothing, since no file is visible before `close`. Code from TensorFlow calls it."""
+
     def close(self) -> None:
         """Gives the files their names."""
         with self._lock:

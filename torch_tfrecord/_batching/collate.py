@@ -1,5 +1,6 @@
 """Makes batches, with images in the layout and dtype that a model wants."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any
@@ -54,7 +55,11 @@ class Collate:
             raise ValueError("std must not hold a zero")
         self._has_work = self._format != UNCHANGED
         self._images = (
-            (images,) if isinstance(images, str | int) else None if images is None else tuple(images)
+            (images,)
+            if isinstance(images, str | int | np.integer)
+            else None
+            if images is None
+            else tuple(images)
         )
 
     def __call__(self, samples: list[Any]) -> Any:
@@ -65,11 +70,17 @@ class Collate:
             )
         gatherer = Gatherer()
         columns = gatherer.gather(list(samples), is_top=True)
+        if gatherer.has_unknown_clips and self._has_work and self._images is None:
+            raise ValueError(
+                "a field of more than three dimensions may hold images; say which do with Collate(images=...)"
+            )
         return self._from_columns(columns, gatherer.all_declared)
 
     def _from_columns(self, columns: Columns, all_declared: bool = True) -> Any:
-        if self._images is not None or self._has_work:
+        if self._images or self._has_work:
             columns = self._with_images_marked(columns, all_declared)
+        elif self._images is None:
+            _warn_of_interleaved(columns)
         convert = self._format
         if type(columns) is not dict:
             return map_leaves(lambda column: to_batch(column, convert), columns)
@@ -96,7 +107,7 @@ class Collate:
                     "name the image fields with Collate(images=...)"
                 )
             shape = _sample_shape(found[chosen[0]])
-            if not declared and shape and shape[0] > 4 and shape[2] in (1, 3, 4):
+            if not declared and shape and _looks_interleaved(shape):
                 raise ValueError(
                     f"sample images must be CHW, but {_name(chosen[0])!r} has the shape {shape}; "
                     "permute it, or confirm that it is CHW with Collate(images=...)"
@@ -155,11 +166,29 @@ def _sample_shape(column: Any) -> tuple[int, ...] | None:
     )
 
 
+def _looks_interleaved(shape: tuple[int, ...]) -> bool:
+    return shape[0] > 4 and shape[2] in (1, 3, 4)
+
+
+def _warn_of_interleaved(columns: Columns) -> None:
+    is_tree = isinstance(columns, dict | tuple)
+    for column in (columns.values() if isinstance(columns, dict) else columns) if is_tree else [columns]:
+        is_candidate = getattr(column, "ndim", 0) == 4 or (type(column) is Items and not column.is_image)
+        if is_candidate and (shape := _sample_shape(column)) and _looks_interleaved(shape):
+            warnings.warn(
+                f"a field of the shape {shape} looks like an HWC image, and stays so in this NCHW batch; "
+                "make it CHW, or pass Collate(images=()) if it is no image",
+                stacklevel=1,
+            )
+
+
 def _as_images(column: Any, path: Path) -> Any:
     if _is_declared(column):
         return column
     if isinstance(column, Groups):
         return replace(column, values=_as_images(column.values, path))
+    if isinstance(column, np.ndarray | torch.Tensor) and column.ndim > 4:
+        return Images(column)
     if not _sample_shape(column):
         raise ValueError(f"images= names {_name(path)!r}, which is not a CHW tensor in each sample")
     return replace(column, is_image=True) if isinstance(column, Items) else Images(column)
@@ -167,3 +196,5 @@ def _as_images(column: Any, path: Path) -> Any:
 
 collate_nchw = Collate("NCHW")
 collate_nhwc = Collate("NHWC")
+default_collate = Collate(images=())
+"""For when the user asked for no layout, so that declared images come as NCHW and nothing is guessed."""

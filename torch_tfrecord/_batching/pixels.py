@@ -36,7 +36,7 @@ class PixelFormat:
 
     def __call__(self, images: np.ndarray | torch.Tensor | list[torch.Tensor]) -> torch.Tensor:
         """`images` is `[N, C, H, W]` with any strides, or its rows. The result may share its memory."""
-        parts = _as_bytes(images) if self.dtype != torch.float64 else None
+        parts = _as_bytes(images) if self.dtype not in (torch.float64, torch.int8, torch.bool) else None
         if parts:
             memory = self._from_bytes(parts)
         else:
@@ -84,6 +84,11 @@ class PixelFormat:
                 for each in self._coefficients(images.shape[1], exact)
             )
             images = (images.to(multiply.dtype) * multiply).add_(add)
+        if wanted != images.dtype and not wanted.is_floating_point and images.numel():
+            low, high = images.double().aminmax()
+            limits = (0, 1) if wanted == torch.bool else (torch.iinfo(wanted).min, torch.iinfo(wanted).max)
+            if not limits[0] <= low <= high <= limits[1]:
+                raise ValueError(f"pixels from {low:g} to {high:g} do not fit {wanted}")
         images = images.permute(0, 2, 3, 1) if self.is_interleaved else images
         return images.to(wanted, memory_format=torch.contiguous_format).contiguous()
 

@@ -25,8 +25,10 @@ class Ragged:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
-    def __getitem__(self, index: int | slice) -> Any:
-        """A row, or a `Ragged` of some rows."""
+    def __getitem__(self, index: Any) -> Any:
+        """A row, or a `Ragged` of some rows by slice, indices or mask."""
+        if isinstance(index, list) or getattr(index, "ndim", 0) > 0:
+            return self._take(torch.arange(len(self), device=self.offsets.device)[index])
         if not isinstance(index, slice):
             row = range(len(self))[operator.index(index)]
             return self.values[slice(*self.offsets[row : row + 2].tolist())]

@@ -36,7 +36,7 @@ def to_samples(columns: Columns, count: int) -> list[Any]:
         return list(rows) if type(columns) is tuple else [rebuilt(columns, list(row)) for row in rows]
     if isinstance(columns, np.ndarray):
         rows_of = _tensor_rows(columns)
-        return _hinted(rows_of, "stack", False) if columns.ndim == 4 else rows_of
+        return _hinted(rows_of, "stack", False) if columns.ndim >= 4 else rows_of
     if isinstance(columns, Images):
         array = columns.array
         planar = UNCHANGED(array).numpy() if array.dtype == np.uint8 else np.ascontiguousarray(array)
@@ -113,9 +113,13 @@ class Gatherer:
     def __init__(self) -> None:
         self.all_declared = True
         """False once a 3-D tensor turns up of which no source said whether it is an image."""
+        self.has_unknown_clips = False
+        """The same, for a tensor of more dimensions."""
 
     def gather(self, samples: list[Any], *, is_top: bool = False) -> Columns:
         first = samples[0]
+        if not isinstance(first, torch.Tensor) and any(sample is None for sample in samples):
+            return samples
         if isinstance(first, torch.Tensor):
             return self._tensors(samples)
         if isinstance(first, (dict, Mapping)):
@@ -125,6 +129,8 @@ class Gatherer:
                 raise ValueError(f"samples of one batch differ in their keys: {sorted(map(str, odd))}")
             return {name: self.gather([sample[name] for sample in samples]) for name in first}
         if isinstance(first, tuple) or (is_top and isinstance(first, list) and _is_record(first)):
+            if len(set(map(len, samples))) > 1:
+                return self._lists(list(map(list, samples)))
             fields = [self.gather(list(field)) for field in zip(*samples, strict=True)]
             return rebuilt(first, fields) if isinstance(first, tuple) else tuple(fields)
         if isinstance(first, Ragged):
@@ -141,15 +147,18 @@ class Gatherer:
         return samples
 
     def _tensors(self, tensors: list[torch.Tensor]) -> Any:
-        form, is_image, pad, inner_pad = getattr(tensors[0], _HINT, _NO_HINT)
-        if is_image is None and tensors[0].ndim == 3:
-            self.all_declared = False
+        hint, dimensions = getattr(tensors[0], _HINT, _NO_HINT), tensors[0].ndim
+        if hint is _NO_HINT and dimensions:  # A map may have replaced only some of them.
+            hint = next((getattr(each, _HINT) for each in tensors if hasattr(each, _HINT)), hint)
+        form, is_image, pad, inner_pad = hint
+        self.all_declared &= is_image is not None or dimensions != 3
+        self.has_unknown_clips |= is_image is None and dimensions > 3
         if form == "ragged":
             return self._ragged(
                 tensors if inner_pad is None else _widened(tensors, inner_pad), pad, bool(is_image)
             )
         # Images are left apart, so that they can be converted straight into the batch.
-        if form == "stack" and tensors[0].ndim != 3:
+        if form == "stack" and dimensions != 3:
             with suppress(RuntimeError, TypeError):
                 return torch.stack(tensors)
         if not all(isinstance(tensor, torch.Tensor) for tensor in tensors):
@@ -171,7 +180,11 @@ class Gatherer:
             return Groups(Items(items, is_image, stack=False), offsets_of(lists))
         if all(isinstance(item, list | torch.Tensor | Ragged) for item in items) and _tensors_in(items):
             return Groups(self._lists(items), offsets_of(lists))
-        if not items or not all(isinstance(item, int | float) for item in items):
+        if items and all(isinstance(item, list) for item in items):
+            with suppress(ValueError):  # Lengths that differ stay lists.
+                if (array := np.array(lists)).dtype.kind in "bif" and array.size:
+                    return torch.from_numpy(array)
+        if not items or not all(isinstance(item, int | float | np.number) for item in items):
             return lists
         if len(set(map(len, lists))) == 1:
             return _numbers(items).reshape(len(lists), -1)

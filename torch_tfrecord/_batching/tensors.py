@@ -27,7 +27,10 @@ def to_batch(column: Any, convert: ImageConverter) -> Any:
     if isinstance(column, np.ndarray | torch.Tensor):
         return to_tensor(column)
     if isinstance(column, Images):
-        return convert(column.array)
+        array = column.array
+        if array.ndim == 4:
+            return convert(array)
+        return convert(array.reshape(-1, *array.shape[-3:])).unflatten(0, array.shape[:-3])
     if isinstance(column, Scalars):
         return to_tensor(column.array)
     if isinstance(column, Items):

@@ -1,6 +1,7 @@
 """Arrays in memory as a dataset."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -70,8 +71,8 @@ class _Leaf:
     def column(self, ids: np.ndarray) -> Any:
         rows = as_array(self.array[ids])
         if rows.dtype.kind in "biufc" or is_tensor(self.array):
-            return np.ascontiguousarray(rows, rows.dtype.newbyteorder("="))
-        return rows.tolist()
+            return np.ascontiguousarray(rows)
+        return deepcopy(rows.tolist())
 
     def describe(self) -> str:
         empty = as_array(self.array[:0])

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .._order.mixture import Draws
 from .._order.schedule import Extent
 from .._order.stages import Pick, Ranges
 from .._schema.dtypes import as_array
@@ -75,6 +76,8 @@ def skip(plan: Plan, count: int) -> Plan:
 def split(plan: Plan, sizes: Sequence[float], seed: int) -> list[Plan]:
     _require_plain(plan, "split")
     order, shuffles = plan.order, plan.order.shuffles
+    if any(isinstance(stage, Draws) for stage in order.stages):
+        raise ValueError("a mixture draws other records in each epoch, so call split before mix")
     if shuffles and (len(shuffles) > 1 or order.stages[-1] is not shuffles[0]):
         raise ValueError("parts must be the same in every epoch, so call split before shuffle")
     if shuffles:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from .._batching.collate import Collate, collate_nchw
+from .._batching.collate import Collate, default_collate
 from .._batching.samples import to_samples
 from .._order.hashing import key_of
 from .._order.permutation import permute
@@ -34,7 +34,7 @@ class Skipped:
 
 def load_batch(plan: Plan, task: Task) -> Any:
     assert plan.batching
-    loaded, collate = read(plan, task, at_least=1), plan.batching.collate or collate_nchw
+    loaded, collate = read(plan, task, at_least=1), plan.batching.collate or default_collate
     needs_samples = type(loaded.columns) is Samples or any(type(step) is Map for step in plan.sample_steps)
     if type(collate) is Collate and not needs_samples:
         columns = loaded.columns

@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from .._records.faults import Location
 from .._schema.columns import Samples
+from .plan import Plan
 from .source import Source
 
 
@@ -13,6 +15,9 @@ class ObjectSource(Source):
 
     def __init__(self, dataset: Any) -> None:
         self._dataset, self.count = dataset, len(dataset)
+        self._plan = getattr(dataset, "_plan", None)
+        if isinstance(self._plan, Plan):  # A subclass of one of ours.
+            self.attributes = self._plan.source.attributes
 
     def decode(self, records: np.ndarray, keys: np.ndarray | None) -> list[Any]:
         if many := getattr(self._dataset, "__getitems__", None):
@@ -23,5 +28,9 @@ class ObjectSource(Source):
         return f"samples of {type(self._dataset).__name__}"
 
     def fingerprint(self) -> Any:
-        plan = getattr(self._dataset, "_plan", None)
-        return getattr(plan, "fingerprint", self.count)
+        return self._plan.fingerprint if isinstance(self._plan, Plan) else self.count
+
+    def locate(self, record_id: int) -> Location:
+        raise TypeError(
+            f"only {type(self._dataset).__name__} itself knows which record its index {record_id} is"
+        )

@@ -10,6 +10,7 @@ from .epochs import EpochClock
 from .loading import Skipped
 from .plan import Plan
 from .reading import Reader, read_steps
+from .replays import note_finished_pass
 from .streams import read_stream
 from .under_accelerate import refuse_losses
 
@@ -36,7 +37,7 @@ class Pass:
         self._start(clock.begin_pass(), 0)
 
     def _start(self, epoch: int, done: int) -> None:
-        self._epoch, self._done = epoch, done
+        self._epoch, self._done, self._is_finished = epoch, done, False
         self._steps = _steps_after(self._plan, self._reader, epoch, done)
 
     def __iter__(self) -> Self:
@@ -47,6 +48,9 @@ class Pass:
             self._done += 1
             if value is not Skipped:
                 return value
+        if self._done and not self._is_finished:
+            self._is_finished = True
+            note_finished_pass(self._plan, self._reader.shard, self._epoch, self._clock)
         raise StopIteration
 
     def close(self) -> None:

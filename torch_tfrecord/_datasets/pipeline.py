@@ -132,8 +132,13 @@ class Pipeline:
             return self._plan.source.attributes[name]
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("transform", "target_transform") and type(self) in (MapDataset, IterableDataset):
+            raise AttributeError(f"a {name} set on a part of a dataset would have no effect; use map")
+        super().__setattr__(name, value)
+
     def __repr__(self) -> str:
-        plan = self._current_plan()
+        plan = self._plan if isinstance(self, IterableDataset) else self._current_plan()
         batching = f", batch_size={plan.batching.size}" if plan.batching else ""
         return f"{type(self).__name__}({_describe(plan)!r}, num_records={self.num_records}{batching})"
 
@@ -143,6 +148,13 @@ class IterableDataset(Pipeline, torch.utils.data.IterableDataset):
 
     def __iter__(self) -> Iterator[Any]:
         return begin_pass(self._plan, self._clock)
+
+    def _current_plan(self) -> Plan:
+        if type(self).__iter__ is not IterableDataset.__iter__:
+            raise TypeError(
+                f"this would bypass {type(self).__name__}.__iter__; use map instead, or a stock DataLoader"
+            )
+        return self._plan
 
     def set_epoch(self, epoch: int) -> None:
         refuse_losses(self._plan)  # Accelerate calls this on every rank, though only one may iterate.
@@ -176,9 +188,14 @@ class MapDataset(Pipeline, torch.utils.data.Dataset):
         return MapDataset(plan, self._clock)
 
     def _current_plan(self) -> Plan:
-        if type(self).__getitem__ is MapDataset.__getitem__:
-            return self._own_plan()
-        return Plan.of(ObjectSource(self))
+        return Plan.of(ObjectSource(self)) if self._is_overridden() else self._own_plan()
+
+    def _is_overridden(self) -> bool:
+        own, base = type(self), MapDataset
+        return any(
+            getattr(own, name) is not getattr(base, name)
+            for name in ("__getitem__", "__getitems__", "__len__")
+        )
 
     def _own_plan(self) -> Plan:
         return self._plan
@@ -187,25 +204,33 @@ class MapDataset(Pipeline, torch.utils.data.Dataset):
         return self._plan.order.size
 
     def __getitem__(self, index: int) -> Any:
-        position = operator.index(index)
-        if not -len(self) <= position < len(self):
-            raise IndexError(f"index {position} is out of range for {len(self):,} records")
-        return self._read(np.array([position % self._plan.order.size]))[0]
+        if isinstance(index, slice | list):
+            raise TypeError("a dataset takes one index at a time; use select for a part of it")
+        position, size = operator.index(index), self._plan.order.size
+        if not -size <= position < size:
+            raise IndexError(f"index {position} is out of range for {size:,} records")
+        return self._read(np.array([position % size]))[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         if type(self).__getitem__ is not MapDataset.__getitem__:
             return [self[index] for index in indices]  # DataLoader would otherwise bypass the override.
-        return self._read(building.positions_in(len(self), indices)) if len(indices) else []
+        return self._read(building.positions_in(self._plan.order.size, indices)) if len(indices) else []
 
     def __iter__(self) -> Iterator[Any]:
-        for start in range(
-            0, len(self), step := max(1, min(64, (1 << 20) // self._plan.source.record_bytes))
-        ):
-            positions = range(start, min(len(self), start + step))
-            if type(self).__getitem__ is MapDataset.__getitem__:
-                yield from self._read(np.array(positions), at_least=0)
-            else:
-                yield from (self[position] for position in positions)
+        if self._is_overridden():
+            yield from (self[position] for position in range(len(self)))
+            return
+        step = max(1, min(64, (1 << 20) // self._plan.source.record_bytes))
+        for start in range(0, len(self), step):
+            yield from self._read(np.arange(start, min(len(self), start + step)), at_least=0)
+
+    @property
+    def targets(self) -> list[Any]:
+        """The label of each record, where the source knows them without reading."""
+        labels = self._plan.source.targets()
+        if labels is None:
+            raise AttributeError("targets")
+        return [labels[n] for n in self._plan.order.ids(np.arange(self._plan.order.size), 0).tolist()]
 
     def _read(self, positions: np.ndarray, at_least: int = 1) -> list[Any]:
         plan = self._own_plan()
@@ -217,6 +242,15 @@ class MapDataset(Pipeline, torch.utils.data.Dataset):
             epochs = self._visits.epochs(positions) * shard.world_size + shard.rank
             passes = [(epoch, epochs == epoch) for epoch in np.unique(epochs).tolist()]
         return list(samples_of(plan, read(plan, Task(ids, plan.keys(ids, passes)), at_least)))
+
+
+def plan_of(dataset: Any) -> Plan:
+    """For ours, and for any map-style dataset. A Subset of ours keeps the fast path."""
+    if isinstance(dataset, Pipeline):
+        return dataset._current_plan()
+    if type(dataset) is torch.utils.data.Subset:
+        return building.select(plan_of(dataset.dataset), dataset.indices)
+    return Plan.of(ObjectSource(dataset))
 
 
 def steps_per_epoch(plan: Plan, shard: Shard) -> int:

@@ -47,6 +47,10 @@ class Source(ABC):
     def fingerprint(self) -> Any:
         """Plain values that differ for other data, but not for a copy of it."""
 
+    def targets(self) -> list[Any] | None:
+        """Every record's label, if that is known without reading."""
+        return None
+
     def counter_for(self, record_id: int) -> "SkipCounter | None":
         """None if this record must not be skipped."""
         return self.skip_counters[0] if self.skip_counters else None

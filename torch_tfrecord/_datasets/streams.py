@@ -10,11 +10,12 @@ from dataclasses import dataclass, replace
 from itertools import count, islice, takewhile
 from typing import Any
 
-from .._batching.collate import collate_nchw
+from .._batching.collate import default_collate
 from .._order.hashing import key_of
 from .._order.schedule import Cursor, Extent
 from .loading import batch_key, load_batch, read, samples_of
 from .plan import Batching, Plan
+from .ranks import Shard
 from .reading import Reader, run_tasks
 from .tasks import Task
 from .transforms import AsTuple, Map
@@ -87,7 +88,7 @@ class _Stream:
     reader: Reader
 
     def run(self, steps: tuple[Any, ...], epoch: int, turn: int) -> Generator[Item, None, None]:
-        """`turn` moves each rank to another's share, so that none is starved by a filter for ever."""
+        """`turn` moves each reader to another's share, so that none is starved by a filter for ever."""
         if all(map(_is_stateless, steps)):
             yield from self._head(steps, epoch, turn)
             return
@@ -124,7 +125,9 @@ class _Stream:
                 items = _applied(step, items)
             return items
 
-        reader = replace(self.reader, shard=replace(shard, rank=(shard.rank + turn) % shard.world_size))
+        laps, rank = divmod(shard.rank + turn, shard.world_size)
+        worker = (self.reader.worker + laps) % self.reader.workers
+        reader = replace(self.reader, shard=replace(shard, rank=rank), worker=worker)
         return run_tasks(plan, Cursor(epoch), reader, load)
 
     def _repeated(self, steps: tuple[Any, ...], times: int | None, epoch: int) -> Iterator[Item]:
@@ -135,8 +138,10 @@ class _Stream:
                 for item in items:
                     empty_turns = 0
                     yield item
-            if times is None and empty_turns >= 16 + self.reader.shard.world_size:
-                return  # Nothing passes the filter.
+            if times is None and empty_turns == 16:
+                with closing(_Stream(self.plan, Reader(Shard())).run(steps, first + turn, 0)) as everything:
+                    if next(everything, None) is None:
+                        return  # Nothing at all passes the filter.
 
     def _share_of(self, size: int, steps: tuple[Any, ...]) -> int:
         reader = self.reader
@@ -179,5 +184,5 @@ def _batched(items: Iterator[Item], batching: Batching) -> Iterator[Item]:
             keys, samples = zip(*group)
             yield (
                 None if keys[0] is None else batch_key(keys),
-                (batching.collate or collate_nchw)(list(samples)),
+                (batching.collate or default_collate)(list(samples)),
             )

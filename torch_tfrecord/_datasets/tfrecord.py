@@ -52,7 +52,7 @@ class RecordSource(Source):
             if not isinstance(features, Mapping):
                 self._survey = survey(store, features, lenient=lenient)
             spec = self._survey.features() if self._survey else _copied(features)
-            self._parser = Parser(spec, is_closed=features is None)
+            self._parser = Parser(spec, is_closed=features is None, is_inferred=bool(self._survey))
             self.is_random = self._parser.is_random
         self.attributes = {
             "features": self._parser.features if self._parser else None,

@@ -1,6 +1,7 @@
 """A DataLoader that fetches whole batches on threads, shards over ranks and resumes."""
 
 import math
+import operator
 import os
 import sys
 import warnings
@@ -16,12 +17,11 @@ from torch.utils.data import DataLoader, IterableDataset
 from .._batching.trees import pinned
 from .._datasets import building
 from .._datasets.epochs import EpochClock
-from .._datasets.objects import ObjectSource
-from .._datasets.pipeline import IterableDataset as OurIterableDataset
-from .._datasets.pipeline import Pipeline, steps_per_epoch
+from .._datasets.pipeline import Pipeline, plan_of, steps_per_epoch
 from .._datasets.plan import Plan
 from .._datasets.ranks import ACCELERATE, Shard
 from .._datasets.reading import Reader, read_steps
+from .._datasets.replays import note_finished_pass
 from .._datasets.streams import read_stream
 from .._datasets.threads import map_ahead
 from .._order.dealing import Remainder
@@ -75,7 +75,10 @@ class Loader(DataLoader):
         multiprocessing_context: Any = None,
         worker_init_fn: Callable[[int], None] | None = None,
         timeout: float = 0,
+        generator: torch.Generator | None = None,
     ) -> None:
+        if generator is not None:  # The order must not depend on how far a generator has been used.
+            seed = generator.initial_seed()
         if isinstance(sampler, LoaderSampler):  # Lightning is rebuilding a Loader.
             shuffle, sampler = sampler.shuffle, sampler.given
         if batch_sampler is not None:
@@ -84,6 +87,8 @@ class Loader(DataLoader):
             raise ValueError(
                 "shuffle= and sampler= are for map-style datasets; use dataset.shuffle() on this one"
             )
+        if sampler is not None and not hasattr(sampler, "__len__"):
+            raise TypeError("a sampler needs a length; for an endless stream, use dataset.shuffle().repeat()")
         if shuffle and sampler is not None:
             raise ValueError("pass shuffle or sampler, not both")
         if (num_threads is not None and num_threads < 0) or (
@@ -92,8 +97,8 @@ class Loader(DataLoader):
             raise ValueError("num_threads must not be negative, and prefetch_factor must be positive")
         super().__init__(
             dataset,
-            batch_size,
-            num_workers=num_workers,
+            None if batch_size is None else operator.index(batch_size),
+            num_workers=operator.index(num_workers),
             pin_memory=pin_memory,
             drop_last=drop_last,
             timeout=timeout,
@@ -135,11 +140,9 @@ class Loader(DataLoader):
 
     def _make_plan(self) -> Plan:
         dataset: Any = self.dataset
-        if isinstance(dataset, IterableDataset) and type(dataset).__iter__ is not OurIterableDataset.__iter__:
-            raise TypeError(
-                "Loader cannot split an iterable with an __iter__ of its own; use map, or a stock DataLoader"
-            )
-        plan = dataset._current_plan() if isinstance(dataset, Pipeline) else Plan.of(ObjectSource(dataset))
+        if isinstance(dataset, IterableDataset) and not isinstance(dataset, Pipeline):
+            raise TypeError("Loader cannot split another library's iterable dataset; use a stock DataLoader")
+        plan = plan_of(dataset)
         if self.shuffle:
             plan = building.shuffle(plan, None, self.seed)
         elif not plan.order.shuffles and self.seed:
@@ -176,6 +179,8 @@ class Loader(DataLoader):
             if loop:
                 steps = max(0, min(steps, under_lightning.batches_trained(loop) - progress.counted))
             cursor = progress.schedule.advanced(cursor, steps)
+            if cursor.epoch > progress.cursor.epoch and progress.generation == self._clock.generation:
+                cursor = Cursor(self._clock.upcoming)  # Another loader of the dataset may have made a pass.
         return encode_state(cursor, self._fingerprint())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -206,7 +211,7 @@ class Loader(DataLoader):
                     "a Loader has no position after filter or flat_map, so this epoch starts again",
                     stacklevel=1,
                 )
-        elif self._sampler is None or hasattr(self._sampler, "__len__"):
+        else:
             schedule = self._sized_plan().schedule(self._shard(), max(1, self.num_workers))
             length, steps_left = schedule.steps_left(Cursor(0)), schedule.steps_left(cursor)
         under_lightning.align(loop, cursor.epoch, length, steps_left)
@@ -214,7 +219,7 @@ class Loader(DataLoader):
     def _fingerprint(self) -> str:
         if self._sampler is None:
             return self._plan.fingerprint
-        size = len(self._sampler) if hasattr(self._sampler, "__len__") else -1
+        size = len(self._sampler)
         sampler = (type(self._sampler).__name__, size, getattr(self._sampler, "num_replicas", 0), self.seed)
         return f"{self._plan.fingerprint}-{key_of(*sampler):016x}"
 
@@ -239,6 +244,8 @@ class Loader(DataLoader):
         loaded = self._current_progress()
         cursor = loaded.cursor if loaded and not loaded.schedule else Cursor(self._clock.upcoming)
         self._clock.resume_in(cursor.epoch)
+        if not isinstance(self.dataset, IterableDataset):
+            self._plan = self._make_plan()  # Its transform or its length may have been changed.
         plan, shard = self._plan, self._shard()
         if self._sampler is not None:
             plan = replace(plan, order=sampled_order(plan.order, self._sampler, self.seed, cursor.epoch))
@@ -254,6 +261,8 @@ class Loader(DataLoader):
                 progress.steps += 1
                 if progress.steps == total:
                     values.close()  # Nobody need ask for more once they know the length.
+                    if not cursor.history:
+                        note_finished_pass(plan, shard, cursor.epoch, self._clock)
                 yield value
                 del value
 

@@ -145,7 +145,9 @@ class Schedule:
         passes: list[tuple[int, slice | np.ndarray]] = []
         for number in [int(numbers[0])] if is_one_pass else np.unique(numbers).tolist():
             rows, start = slice(None) if is_one_pass else numbers == number, number * size
-            cuts = current.first_deal.cuts(start, start + size) if self.order.window else None
+            # Which records a `take` leaves in a pass must not depend on the layout.
+            is_whole = start + size <= current.first_deal.total
+            cuts = current.first_deal.cuts(start, start + size) if self.order.window and is_whole else None
             cuts = None if cuts is None else cuts - start
             positions[rows] = self.order.ids(positions[rows] - start, first_pass + number, cuts)
             passes.append((first_pass + number, rows))

@@ -135,18 +135,19 @@ class WindowShuffle(Stage):
 
     def _through_blocks(self, positions: np.ndarray, epoch: int) -> np.ndarray:
         key, blocks = key_of("blocks", self.seed, epoch), self._blocks
+        # A rotation moves the boundaries, so even within one block ranks get other records each epoch.
+        turn = key % max(1, self.size)
         if isinstance(blocks, int):
             count = self.size // blocks
             whole = positions < count * blocks
             block, offset = np.divmod(positions[whole], blocks)
             positions[whole] = permute(block, count, key) * blocks + offset
-            # The rotation moves the short last block, and every boundary, from epoch to epoch.
-            return (positions + key % self.size) % self.size
+            return (positions + turn) % self.size
         latest = self._latest
         if latest is None or latest[0] != epoch:
             order = permute(np.arange(len(blocks) - 1), len(blocks) - 1, key)
             self._latest = latest = epoch, Intervals(blocks[order], blocks[order + 1])
-        return latest[1][positions]
+        return latest[1][(positions + turn) % self.size]
 
     def signature(self) -> tuple[Any, ...]:
         return "window", self.seed, self.window, Pick(np.atleast_1d(self._blocks)).signature()

@@ -66,7 +66,7 @@ class LocalFile(File):
         status = os.stat(self.name)
         if not stat.S_ISREG(status.st_mode):
             raise FormatError(f"{self.name}: expected a regular file, found a folder, pipe or device")
-        self.size, self.modified_ns = status.st_size, status.st_mtime_ns
+        self.size, self.stamp = status.st_size, _stamp_of(status)
         # Copying tools restore the modification time, but none can restore the change time.
         self.version = f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
 
@@ -97,9 +97,15 @@ class LocalFile(File):
             try:
                 yield read
             finally:
-                status = os.fstat(stream.fileno())
-                if (status.st_size, status.st_mtime_ns) != (self.size, self.modified_ns):
+                now = _stamp_of(os.fstat(stream.fileno()))
+                # chmod alone moves the change time, and some network file systems renumber inodes.
+                if now[:2] != self.stamp[:2] or (now[2] != self.stamp[2] and now[3] != self.stamp[3]):
                     raise FileChangedError.about(self.name) from None
+
+
+def _stamp_of(status: os.stat_result) -> tuple[int, int, int, int]:
+    """The C core's FileVersion."""
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, (status.st_ino + 2**63) % 2**64 - 2**63
 
 
 class MemoryFile(File):

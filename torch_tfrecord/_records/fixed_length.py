@@ -12,7 +12,7 @@ from .catalog import fingerprint_of
 from .faults import Location
 from .files import File, LocalFile, MemoryFile
 from .frames import FileTable, Frames, make_spans
-from .inflate import InflateError, compression_magic, inflate
+from .inflate import CutShort, InflateError, compression_magic, inflate
 
 
 class FixedLengthStore:
@@ -50,6 +50,10 @@ class FixedLengthStore:
         starts = (ids - self._first_ids[numbers]) * self.record_bytes + self._header_bytes
         return Frames(self._holders, make_spans(numbers, starts, self.record_bytes), DEFAULT_LIMITS)
 
+    def ids_of(self, frames: Frames) -> np.ndarray:
+        numbers, starts, _ = frames.spans.T
+        return self._first_ids[numbers] + (starts - self._header_bytes) // self.record_bytes
+
     def locate(self, record_id: int) -> Location:
         number, offset, _ = self.frames(np.array([record_id])).spans[0].tolist()
         return Location(self.files[number].name, (offset - self._header_bytes) // self.record_bytes, offset)
@@ -74,9 +78,8 @@ def uncompressed(file: File, limits: Limits) -> File:
             limits.check("inflated_bytes", size, f"{file.name}: the inflated size to hold in memory")
     except InflateError as error:
         # Random bytes seldom inflate for long, and one stored block holds less than 64 KiB.
-        if size >= 64 << 10 or (
-            compression == "gzip" and head[2:3] == b"\x08" and (size or head[3:] < b"\x20")
-        ):
+        is_long = size >= 64 << 10 or (size and file.size >= 64 and isinstance(error, CutShort))
+        if is_long or (compression == "gzip" and head[2:3] == b"\x08" and (size or head[3:] < b"\x20")):
             raise CorruptRecordError(f"{file.name}: near byte offset {size}: {error}") from None
         return file
     return MemoryFile(file.name, b"".join(pieces))

@@ -25,7 +25,7 @@ class FileTable:
         self.files = files
         paths = [os.fsencode(file.name) + b"\0" for file in files]
         starts = accumulate(map(len, paths), initial=0)
-        rows = [(start, file.size, file.modified_ns) for start, file in zip(starts, files)]
+        rows = [(start, *file.stamp) for start, file in zip(starts, files)]
         self.native = (np.array(rows, np.int64), b"".join(paths))
 
     def __reduce__(self) -> tuple[type, tuple]:

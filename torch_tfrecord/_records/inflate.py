@@ -19,6 +19,10 @@ class InflateError(Exception):
     """The compressed data is cut or damaged."""
 
 
+class CutShort(InflateError):
+    """It inflated soundly as far as it went."""
+
+
 def compression_magic(head: bytes) -> Compression | None:
     """What the first bytes suggest. A plain TFRecord file can start with either magic."""
     if head[:2] == b"\x1f\x8b":
@@ -51,7 +55,7 @@ def inflate(
             if stream.eof:
                 stream = None
     if stream is not None:
-        raise InflateError(f"the {compression} data ends early")
+        raise CutShort(f"the {compression} data ends early")
 
 
 def _feed(stream: Any, data: memoryview, salvage: bool) -> Generator[bytes, None, int]:

@@ -3,7 +3,9 @@
 import glob
 import os
 import re
-from collections.abc import Iterable, Mapping
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Mapping, Set
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -14,6 +16,7 @@ PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
 StorageOptions = Mapping[str, Any] | None
 
+_SHARD_NAME = re.compile(r"(.+)-\d{5,}-of-(\d{5,})(.*)")
 _SHARD_SPEC = re.compile(r"(.+)@(\d{1,6})(\.[^/\\]*)?")
 
 
@@ -23,6 +26,8 @@ def find_files(files: Paths, storage_options: StorageOptions = None) -> list[Fil
     if not specs:
         raise FileNotFoundError("no files were given")
     texts = [os.fsdecode(spec) for spec in specs]
+    if isinstance(files, Set):
+        texts.sort()  # A set's order differs between processes, so ranks would overlap.
     if len(texts) == 1 or not any(map(is_url, texts)):
         return [file for text in texts for file in _expand(text, storage_options)]
     with ThreadPoolExecutor(16) as pool:
@@ -53,14 +58,22 @@ def _expand(spec: str, storage_options: StorageOptions) -> list[File]:
     return find_files([f"{prefix}-{i:05d}-of-{count:05d}{suffix}" for i in range(count)], storage_options)
 
 
+def _warn_of_missing_shards(paths: list[str]) -> None:
+    sets = Counter(found.group(1, 2, 3) for found in map(_SHARD_NAME.fullmatch, paths) if found)
+    for (prefix, count, suffix), present in sets.items():
+        if present < int(count) and is_data_name(f"{os.path.basename(prefix)}-{suffix}"):
+            warnings.warn(f"only {present} of the shards {prefix}-*-of-{count} are there", stacklevel=1)
+
+
 def _find_local(path: str) -> list[File]:
     if os.path.isdir(path):
         matches = [os.path.join(path, name) for name in os.listdir(path)]
+        _warn_of_missing_shards(matches)
     elif os.path.lexists(path):
         return [LocalFile(path)]
     else:
         matches = glob.glob(path, recursive=True)
-    kept = [m for m in sorted(matches) if is_data_name(os.path.basename(m)) and not os.path.isdir(m)]
+    kept = [m for m in sorted(set(matches)) if is_data_name(os.path.basename(m)) and not os.path.isdir(m)]
     if not kept:
         detail = " (only folders, hidden files or sidecars; name a file to read it)" if matches else ""
         raise FileNotFoundError(f"no data files match {path}{detail}")

@@ -28,18 +28,25 @@ class ShardWriter:
             raise ValueError(f"max_shard_bytes must be positive, found {max_shard_bytes}")
         self._max_shard_bytes, self._storage_options = max_shard_bytes, storage_options
         self._path = path if is_url(path) else os.path.abspath(local_path(path))
+        if path.endswith(("/", os.sep)):
+            raise IsADirectoryError(f"{path} is a folder; add the name of the file, or of the shards")
         if is_url(path):
             from . import remote
 
             remote.check_writable(path, storage_options)
         if not max_shard_bytes and os.path.isdir(self._path):
             raise IsADirectoryError(f"{self._path} is a folder; name the file to write")
+        if not max_shard_bytes and os.path.islink(self._path):
+            self._path = os.path.realpath(self._path)
+        self._owner = os.getpid()
         self._streams: list[BinaryIO] = []
-        self.discard = weakref.finalize(self, _discard, self._streams, os.getpid())
+        self.discard = weakref.finalize(self, _discard, self._streams, self._owner)
         """Removes everything that was not committed."""
         self._begin_shard()
 
     def write(self, frame: bytes) -> None:
+        if os.getpid() != self._owner:
+            raise RuntimeError("a writer belongs to the process that made it; give each process its own file")
         if self._max_shard_bytes and self._size and self._size + len(frame) > self._max_shard_bytes:
             self._end_shard()
             self._begin_shard()

@@ -42,9 +42,10 @@ def is_tensor(value: Any) -> bool:
 
 
 def as_array(value: Any) -> np.ndarray:
-    """Like `np.asarray`, for tensors on any device and of any dtype too."""
+    """Like `np.asarray`, in native byte order, and for tensors on any device and of any dtype too."""
     if not is_tensor(value):
-        return np.asarray(value)
+        array = np.asarray(value)
+        return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
     name = str(value.dtype).removeprefix("torch.")
     if name not in _TORCH_ONLY:
         return value.numpy(force=True)
@@ -69,7 +70,9 @@ def cast(array: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray | None]:
     if name in _TORCH_ONLY:
         import torch
 
-        return as_array(torch.tensor(array).to(getattr(torch, name))), None
+        dtype = getattr(torch, name)
+        lost = np.isfinite(array) & (np.abs(array.astype(np.float64)) > torch.finfo(dtype).max)
+        return as_array(torch.tensor(array).to(dtype)), lost if lost.any() else None
     with np.errstate(all="ignore"):
         result = array.astype(name)
         if result.dtype.kind in "fc":

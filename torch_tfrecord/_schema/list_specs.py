@@ -100,11 +100,7 @@ class VarLenFeature(Spec):
         if 0 in self.shape:
             raise ValueError(f"rows of the shape {self.shape} cannot be counted")
         if self.pad is not None:
-            given, stored = _checked_constant("pad", self.pad, self.dtype)
-            if stored.ndim:
-                raise ValueError(f"pad must be a scalar, found {self.pad!r}")
-            text = stored.item()
-            self._set(pad=given if self.dtype not in TEXT else text.decode() if self.dtype == "str" else text)
+            self._set(pad=_checked_pad(self.pad, self.dtype))
 
     def _slots(self, key: str) -> list[Slot]:
         return [Slot(key, kind_for(self.dtype))]
@@ -153,6 +149,9 @@ class FeatureList(Spec):
         if not isinstance(self.spec, Spec) or isinstance(self.spec, FeatureList):
             raise TypeError(f"FeatureList takes the spec of one step, found {self.spec!r}")
         self._set(_is_random=self.spec._is_random)
+        dtype = getattr(self.spec, "dtype", None)
+        if self.pad is not None and dtype and not dtype.startswith(("complex", "float8")):
+            self._set(pad=_checked_pad(self.pad, dtype))
 
     def _slots(self, key: str) -> list[Slot]:
         own, *sizes = self.spec._slots(self.key or key)
@@ -246,8 +245,8 @@ def stored_array(value: Any, dtype: str) -> np.ndarray:
         return texts
     array = as_array(value)
     if array.dtype.kind == "f" and isinstance(value, list | tuple) and "int" in dtype:
-        exact = np.array(value, object)  # NumPy makes floats of a list that holds a uint64.
-        array = exact.astype(dtype) if all(type(item) is int for item in exact.flat) else array
+        exact = np.array(value, object)  # NumPy makes floats of a list that holds a float or a uint64.
+        array = exact.astype(dtype) if (exact % 1 == 0).all() else array
     result, lost = cast(array, dtype)
     if lost is not None and array.size:
         raise FeatureError(f"expected values that fit {dtype}, found {array.dtype.name} ones that do not")
@@ -273,6 +272,13 @@ def _checked_constant(name: str, value: Any, dtype: str) -> tuple[Any, np.ndarra
     except (FeatureError, ValueError) as error:
         raise ValueError(f"{name}={value!r} does not suit {dtype}: {error}") from None
     return (np.array(value, object) if dtype in TEXT else widened(as_array(value))).tolist(), stored
+
+
+def _checked_pad(pad: Any, dtype: str) -> Any:
+    given, stored = _checked_constant("pad", pad, dtype)
+    if stored.ndim:
+        raise ValueError(f"pad must be a scalar, found {pad!r}")
+    return given if dtype not in TEXT else stored.item().decode() if dtype == "str" else stored.item()
 
 
 def _nested(texts: list[Any], shape: tuple[int, ...]) -> list[Any]:

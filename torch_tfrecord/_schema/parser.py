@@ -1,5 +1,6 @@
 """Parses a batch of frames into columns, on either engine."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,22 +14,23 @@ from .spec import Features, leaves
 
 
 class Parser:
-    """A spec, compiled once. With `is_closed`, a key that the spec lacks is a fault."""
+    """A spec, compiled once. With `is_closed`, a key that the spec lacks is a fault. With `is_inferred`,
+    so are integers for float32, since nobody chose to have them rounded."""
 
-    def __init__(self, features: Features, is_closed: bool = False) -> None:
-        self.features, self._is_closed = features, is_closed
+    def __init__(self, features: Features, is_closed: bool = False, is_inferred: bool = False) -> None:
+        self.features, self._is_closed, self._is_inferred = features, is_closed, is_inferred
         self._slots: list[Slot] = []
         self._leaves = []
         for path, spec in leaves(features):
             first = len(self._slots)
-            self._slots += spec._slots("/".join(path))
+            self._slots += [replace(slot, is_exact=is_inferred) for slot in spec._slots("/".join(path))]
             self._leaves.append((path, None if spec._is_direct else spec, first, len(self._slots)))
         self.is_random = any(spec._is_random for _, spec in leaves(features))
         self._ragged = [number for number, slot in enumerate(self._slots) if not slot.dense]
         self._compiled: object = None
 
     def __reduce__(self) -> tuple[type, tuple]:
-        return Parser, (self.features, self._is_closed)
+        return Parser, (self.features, self._is_closed, self._is_inferred)
 
     def parse(self, frames: Frames, context: Context) -> Columns:
         """Reads, checks and decodes. A bad record raises `RowFault`."""
@@ -85,9 +87,9 @@ class Parser:
         return parsed
 
 
-def _native_slot(slot: Slot) -> tuple[bytes, bool, int, int, bytes]:
+def _native_slot(slot: Slot) -> tuple[bytes, bool, int, bool, int, bytes]:
     row_bytes, default = (slot.dense.row_bytes, slot.dense.default) if slot.dense else (0, b"")
-    return slot.key.encode(), slot.is_list, slot.kind, row_bytes, default
+    return slot.key.encode(), slot.is_list, slot.kind, slot.is_exact, row_bytes, default
 
 
 def _about(key: str, fault: RowFault) -> RowFault:

@@ -68,7 +68,7 @@ def _read_slot(slot: Slot, found: list[Any]) -> Values:
     if slot.is_list:
         lists = [() if each is None else each.feature for each in found]
         steps, found = _offsets(lists), list(chain.from_iterable(lists))
-    readable, rows = _READABLE[slot.kind], []
+    readable, rows = _READABLE[slot.kind][: 1 if slot.is_exact and slot.kind == Kind.FLOAT else 2], []
     for row, feature in enumerate(found):
         kind = None if feature is None else feature.WhichOneof("kind")
         if kind and kind not in readable:

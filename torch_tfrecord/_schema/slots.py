@@ -45,6 +45,8 @@ class Slot:
     kind: Kind
     dense: Dense | None = None
     is_list: bool = False
+    is_exact: bool = False
+    """Whether a FLOAT slot refuses an int64 list, which it might round."""
 
 
 @dataclass(slots=True)

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import MISSING, fields
 from typing import Any
 
+import numpy as np
+
 from .columns import Column
 from .slots import Context, Slot
 
@@ -74,7 +76,7 @@ def leaves(features: Features, path: tuple[str, ...] = ()) -> Iterator[tuple[tup
 
 def checked_shape(shape: Any, *, is_raw: bool = False) -> tuple[Any, ...]:
     """A raw shape may also hold one -1 and the names of int64 features."""
-    sizes = shape if isinstance(shape, list | tuple) else (shape,)
+    sizes = shape if isinstance(shape, list | tuple | np.ndarray) else (shape,)
     sizes = tuple(size if is_raw and isinstance(size, str) else operator.index(size) for size in sizes)
     if sizes.count(-1) > is_raw or any(isinstance(size, int) and size < -1 for size in sizes):
         remedy = "only one size may be -1" if is_raw else "use VarLenFeature for a length that varies"

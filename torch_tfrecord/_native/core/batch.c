@@ -1,7 +1,5 @@
 #include "batch.h"
 
-#include "file.h"
-
 /* Rows are read a group at a time, so that they are still in the processor's cache when parsed. */
 enum { GROUP_BYTES = 256 << 10, OPEN_FILES = 16 };
 
@@ -20,8 +18,7 @@ static bool close_slot(Files *files, size_t slot) {
     File file = files->open[slot];
     if (file == NO_FILE) return true;
     files->open[slot] = NO_FILE;
-    const FileEntry *entry = &files->batch->files[files->holder[slot]];
-    return file_close_unchanged(file, entry->size, entry->modified_ns);
+    return file_close_unchanged(file, &files->batch->files[files->holder[slot]].version);
 }
 
 static bool read_span(Files *files, Span span, uint8_t *target) {
@@ -79,7 +76,8 @@ static bool visit_files(const Batch *batch, Visitor visit, void *state) {
 static bool in_bounds(const Batch *batch, Span span) {
     if ((uint64_t)span.holder >= batch->holders || span.start < 0 || span.size < 0) return false;
     if (batch->files && (uint64_t)batch->files[span.holder].path >= range_size(batch->paths)) return false;
-    int64_t size = batch->files ? batch->files[span.holder].size : (int64_t)range_size(batch->memory[span.holder]);
+    int64_t size =
+        batch->files ? batch->files[span.holder].version.size : (int64_t)range_size(batch->memory[span.holder]);
     return span.start <= size && span.size <= size - span.start && (uint64_t)span.size < SIZE_MAX / 4;
 }
 

@@ -2,14 +2,15 @@
 #ifndef TTR_BATCH_H
 #define TTR_BATCH_H
 
-#include "bytes.h"
+#include "file.h"
 
 typedef struct {
     int64_t holder, start, size;
 } Span;
 
 typedef struct {
-    int64_t path, size, modified_ns; /* `path` is an offset into Batch.paths. */
+    int64_t path; /* An offset into Batch.paths. */
+    FileVersion version;
 } FileEntry;
 
 /* Holders are files when `files` is set, and ranges of memory otherwise. */

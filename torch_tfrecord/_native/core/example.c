@@ -168,7 +168,8 @@ static inline bool read_feature(Range feature, const Slot *slot, Column *column)
     Range list;
     if (!read_delimited(&feature, &list) || feature.at < feature.end) return false;
     if (slot->kind == BYTES) return tag == TAG(BYTES, DELIMITED) && read_strings(list, slot, column);
-    if (tag == TAG(INT64, DELIMITED)) return read_integers(list, slot->kind, &column->values);
+    if (tag == TAG(INT64, DELIMITED))
+        return !(slot->is_exact && slot->kind == FLOAT) && read_integers(list, slot->kind, &column->values);
     return tag == TAG(FLOAT, DELIMITED) && slot->kind != INT64 && read_floats(list, slot->kind, &column->values);
 }
 

@@ -12,6 +12,7 @@ typedef struct {
     Range key;
     bool is_list;  /* A SequenceExample's feature list. */
     Kind kind;
+    bool is_exact; /* A FLOAT slot refuses an int64 list. */
     bool is_dense; /* Every record fills exactly `row_bytes`: with numbers, or with one bytes value. */
     size_t row_bytes;
     Range fallback; /* The row for a dense feature that is absent or empty; `at` is NULL without one. */

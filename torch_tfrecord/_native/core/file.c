@@ -26,15 +26,15 @@ static int64_t read_some(File file, uint8_t *target, size_t size, int64_t offset
     return ReadFile((HANDLE)file, target, (DWORD)size, &count, &place) ? (int64_t)count : -1;
 }
 
-bool file_close_unchanged(File file, int64_t size, int64_t modified_ns) {
+bool file_close_unchanged(File file, const FileVersion *version) {
     const int64_t ticks_before_1970 = 116444736000000000;
     BY_HANDLE_FILE_INFORMATION now;
     bool known = GetFileInformationByHandle((HANDLE)file, &now);
     CloseHandle((HANDLE)file);
     if (!known) return false;
     int64_t ticks = (int64_t)now.ftLastWriteTime.dwHighDateTime << 32 | now.ftLastWriteTime.dwLowDateTime;
-    return ((int64_t)now.nFileSizeHigh << 32 | now.nFileSizeLow) == size &&
-           ticks - ticks_before_1970 == modified_ns / 100;
+    return ((int64_t)now.nFileSizeHigh << 32 | now.nFileSizeLow) == version->size &&
+           ticks - ticks_before_1970 == version->modified_ns / 100;
 }
 
 #else
@@ -45,7 +45,12 @@ bool file_close_unchanged(File file, int64_t size, int64_t modified_ns) {
 
 #ifdef __APPLE__
 #define st_mtim st_mtimespec
+#define st_ctim st_ctimespec
 #endif
+
+static bool is_at(struct timespec time, int64_t ns) {
+    return (uint64_t)time.tv_sec * 1000000000u + (uint64_t)time.tv_nsec == (uint64_t)ns;
+}
 
 File file_open(const char *path) { return open(path, O_RDONLY | O_CLOEXEC); }
 
@@ -56,12 +61,12 @@ static int64_t read_some(File file, uint8_t *target, size_t size, int64_t offset
     return count;
 }
 
-bool file_close_unchanged(File file, int64_t size, int64_t modified_ns) {
+bool file_close_unchanged(File file, const FileVersion *version) {
     struct stat now;
     bool known = fstat((int)file, &now) == 0;
     close((int)file);
-    return known && now.st_size == size &&
-           (uint64_t)now.st_mtim.tv_sec * 1000000000u + (uint64_t)now.st_mtim.tv_nsec == (uint64_t)modified_ns;
+    return known && now.st_size == version->size && is_at(now.st_mtim, version->modified_ns) &&
+           (is_at(now.st_ctim, version->changed_ns) || (int64_t)now.st_ino == version->inode);
 }
 #endif
 

@@ -7,13 +7,17 @@
 typedef intptr_t File;
 #define NO_FILE ((File)-1)
 
+typedef struct {
+    int64_t size, modified_ns, changed_ns, inode;
+} FileVersion;
+
 /* `path` is in Python's file system encoding. */
 File file_open(const char *path);
 
 /* Reads exactly `size` bytes. */
 bool file_read(File file, uint8_t *target, size_t size, int64_t offset);
 
-/* Closes the file, and says whether it still had this size and modification time. */
-bool file_close_unchanged(File file, int64_t size, int64_t modified_ns);
+/* Closes the file, and says whether it was still that version, by the rule in _records/files.py. */
+bool file_close_unchanged(File file, const FileVersion *version);
 
 #endif

@@ -115,13 +115,14 @@ static void free_schema(PyObject *capsule) {
     free(schema);
 }
 
-/* A slot is (key, is_list, kind, row_bytes or 0, fallback or b""). */
+/* A slot is (key, is_list, kind, is_exact, row_bytes or 0, fallback or b""). */
 static bool read_slot(PyObject *description, Slot *slot) {
     PyObject *key, *fallback;
-    int is_list, kind;
+    int is_list, kind, is_exact;
     Py_ssize_t row_bytes;
     if (!PyTuple_Check(description)) return PyErr_BadArgument();
-    if (!PyArg_ParseTuple(description, "SpinS", &key, &is_list, &kind, &row_bytes, &fallback)) return false;
+    if (!PyArg_ParseTuple(description, "SpipnS", &key, &is_list, &kind, &is_exact, &row_bytes, &fallback))
+        return false;
     Py_ssize_t fallback_size = PyBytes_Size(fallback);
     if (kind < BYTES || kind > DOUBLE || row_bytes < 0 || (row_bytes && is_list) ||
         (fallback_size && fallback_size != row_bytes) || (kind != BYTES && row_bytes % (kind == FLOAT ? 4 : 8))) {
@@ -130,7 +131,7 @@ static bool read_slot(PyObject *description, Slot *slot) {
     }
     const uint8_t *name = (const uint8_t *)PyBytes_AsString(key), *row = (const uint8_t *)PyBytes_AsString(fallback);
     *slot = (Slot){.key = {name, name + PyBytes_Size(key)}, .is_list = is_list, .kind = (Kind)kind,
-                   .is_dense = row_bytes > 0, .row_bytes = (size_t)row_bytes};
+                   .is_exact = is_exact, .is_dense = row_bytes > 0, .row_bytes = (size_t)row_bytes};
     if (fallback_size) slot->fallback = (Range){row, row + fallback_size};
     return true;
 }
