@@ -3,6 +3,7 @@
  * The input is a byte of flags and a would-be TFRecord file. */
 #include "framing.h"
 
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -86,6 +87,21 @@ static bool check_frame(void *state, Range bytes) {
     return true;
 }
 
+/* `memory` then stands in for the mappings. It is small, so that larger groups take the other path. */
+static void lend_scratch(Batch *batch) {
+    enum { SIZE = 512 };
+    static FILE *file;
+    static const uint8_t *memory;
+    if (!file) {
+        file = tmpfile();
+        REQUIRE(file && ftruncate(fileno(file), SIZE) == 0);
+        memory = mmap(NULL, SIZE, PROT_READ, MAP_SHARED, fileno(file), 0);
+        REQUIRE(memory != MAP_FAILED);
+    }
+    batch->scratch_file = fileno(file);
+    batch->scratch = (Range){memory, memory + SIZE};
+}
+
 static FileEntry stored(Range data) {
     struct stat status;
     REQUIRE(pwrite(file, data.at, range_size(data), 0) == (ssize_t)range_size(data));
@@ -123,7 +139,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length) {
     entry.version.size += is_stale;
     for (size_t i = 0; i < holders; i++) memory[i] = data, files[i] = entry;
     const uint8_t *name = (const uint8_t *)path;
-    Batch batch = {spans, rows, holders, memory, flags & FROM_FILE ? files : NULL, {name, name + sizeof path}};
+    Batch batch = {.spans = spans, .rows = rows, .holders = holders, .memory = memory,
+                   .files = flags & FROM_FILE ? files : NULL, .paths = {name, name + sizeof path}};
+    if (rows % 2) lend_scratch(&batch);
     Walk walk = {data, spans};
     bool ok = visit_batch(&batch, check_frame, &walk);
     REQUIRE(ok == (fits && !(is_stale && rows)));

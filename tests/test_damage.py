@@ -1,12 +1,13 @@
 """Damage raises or is skipped. It never gives a wrong value."""
 
+import gc
 import os
 import shutil
 import warnings
 
 import numpy as np
 import pytest
-from support import ID, ids_of, write, write_ids
+from support import ID, ids_of, resources, write, write_ids
 from torch.utils.data import DataLoader
 
 import torch_tfrecord as ttr
@@ -228,3 +229,21 @@ def test_a_twin_put_in_its_place_is_noticed_but_chmod_is_not(tmp_path, engine):
     twin.replace(path)
     with pytest.raises(ttr.CorruptRecordError, match="replaced"):
         list(dataset)
+
+
+@pytest.mark.parametrize("change", [cut, overwrite, lambda path, _: os.truncate(path, 0)])
+@pytest.mark.parametrize("during", [False, True])
+def test_a_file_changed_in_a_later_epoch_when_it_is_mapped(change, during, tmp_path):
+    path = write(tmp_path / "data", [{"id": n, "x": bytes(999)} for n in range(100)])
+    other = write(tmp_path / "other", [{"id": 99 - n, "x": bytes(999)} for n in range(100)])
+    loader = ttr.Loader(ttr.TFRecordDataset(path, ID).shuffle(), 4)
+    gc.collect()
+    before = resources()
+    assert all(sorted(ids_of(loader)) == list(range(100)) for _ in range(3))
+    assert resources() == before
+    batches = iter(loader)
+    if during:
+        next(batches)
+    change(path, other)
+    with pytest.raises(ttr.CorruptRecordError, match="cut, replaced or removed"):
+        list(batches)

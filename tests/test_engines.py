@@ -122,3 +122,12 @@ def test_checksums_agree_at_every_length(tmp_path):
     with portable():
         assert list(ttr.read_records(path)) == records
     assert write(path, [b"foo"]).read_bytes().hex() == "0300000000000000b099490e666f6f618abefe"
+
+
+def test_scalars_of_every_width_under_keys_of_every_length(tmp_path, monkeypatch):
+    values = [0, -1, *(2**bits - less for bits in range(1, 63) for less in (0, 1))]
+    record = {"k" * (n // 3) + "x" * (n % 3) + "y": value for n, value in enumerate(values)}
+    record |= {key.replace("y", "z"): value for key, value in zip(record, reversed(values))}
+    dataset = ttr.TFRecordDataset(write(tmp_path / "data", [record]))
+    monkeypatch.delattr("torch_tfrecord._schema.portable.parse")
+    assert plain(list(dataset)) == [record]

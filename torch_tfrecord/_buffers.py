@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 SMALLEST_POOLED = 128 << 10
 _LARGEST = 256 << 20
 _IDLE_BYTES = 512 << 20
-_IDLE_BLOCKS = 64
+_IDLE_BLOCKS = 128
 _ALIGNMENT = 64
 
 # No lock: a finalizer can run at any point of any thread, and deque's ends are atomic.
@@ -43,6 +43,8 @@ def _take(size: int) -> np.ndarray:
         if size <= len(block) <= 2 * size:
             return block
         _idle.appendleft(block)
+    # Rounding up lets it serve the slightly larger requests to come. Pages that nobody touches are free.
+    size += -size % (1 << size.bit_length() - 3)
     block = np.empty(size + _ALIGNMENT, np.uint8)
     start = -block.ctypes.data % _ALIGNMENT
     return block[start : start + size]

@@ -10,9 +10,10 @@ from .._records.fixed_length import FixedLengthStore, uncompressed
 from .._records.frames import Frames
 from .._records.paths import Paths, StorageOptions, find_files
 from .._schema.columns import Columns
+from .local_reads import LocalPrefetcher
 from .pipeline import MapDataset
 from .plan import Plan
-from .source import Source
+from .source import Prefetcher, Source
 
 
 class FixedLengthSource(Source):
@@ -22,6 +23,9 @@ class FixedLengthSource(Source):
 
     def fetch(self, ids: np.ndarray) -> Frames:
         return self._store.frames(ids)
+
+    def prefetcher(self, threads: int, is_windowed: bool) -> Prefetcher:
+        return LocalPrefetcher(self)
 
     def decode(self, records: Frames, keys: np.ndarray | None) -> Columns:
         return records.rows(self.record_bytes)

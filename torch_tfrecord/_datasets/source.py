@@ -22,6 +22,8 @@ class Source(ABC):
     """On average, as stored."""
     block_starts: np.ndarray | None = None
     """For a source that is read in blocks: the first id of each, then `count`."""
+    records_staged = 0
+    """In this process so far, for a prefetcher that counts them."""
     is_random = False
     """Whether `decode` needs keys."""
     skip_counters: tuple["SkipCounter", ...] = ()

@@ -18,6 +18,7 @@ from .._schema.parser import Parser
 from .._schema.slots import Context
 from .._schema.spec import Features, leaves
 from ..errors import FeatureError
+from .local_reads import LocalPrefetcher
 from .pipeline import IterableDataset, MapDataset
 from .plan import Plan
 from .source import Prefetcher, SkipCounter, Source
@@ -66,7 +67,7 @@ class RecordSource(Source):
     def prefetcher(self, threads: int, is_windowed: bool) -> Prefetcher:
         if self._store.blocks:
             return _BlockPrefetcher(self, threads)
-        return _ReadAhead(self) if is_windowed else Prefetcher(self)
+        return _ReadAhead(self) if is_windowed else LocalPrefetcher(self)
 
     def decode(self, records: Frames, keys: np.ndarray | None) -> Columns:
         if self._parser is None:

@@ -128,20 +128,22 @@ def _inflate_range(file: File, index: FileIndex, start: int, end: int, lenient: 
     if start == end:
         return b""
     # The fast inflater loses the output just before a fault, even a fault that lies past `end`.
+    data = _buffers.empty((end - start,), np.uint8)
     for salvage in (True,) if index.damage else (False, True):
-        pieces, reason = [], "the data ends before its index does"
+        filled, reason = 0, "the data ends before its index does"
         try:
             for position, piece in _inflated_from(file, index, start, end, salvage):
-                if position + len(piece) > start:
-                    pieces.append(memoryview(piece)[max(0, start - position) : end - position])
-                if position + len(piece) >= end:
-                    return b"".join(pieces)
+                wanted = memoryview(piece)[max(0, start - position) : end - position]
+                data.data[filled : filled + len(wanted)] = wanted
+                filled += len(wanted)
+                if filled == len(data):
+                    return data.data
         except InflateError as error:
             reason = str(error)
-    found = b"".join(pieces)
     if not lenient:
-        raise CorruptRecordError(f"{file.name}: near byte offset {start + len(found)}: {reason}")
-    return found.ljust(end - start, b"\0")  # Zeros fail their check, so the lost records are counted.
+        raise CorruptRecordError(f"{file.name}: near byte offset {start + filled}: {reason}")
+    data[filled:] = 0  # Zeros fail their check, so the lost records are counted.
+    return data.data
 
 
 def _inflated_from(

@@ -21,15 +21,43 @@ static bool close_slot(Files *files, size_t slot) {
     return file_close_unchanged(file, &files->batch->files[files->holder[slot]].version);
 }
 
-static bool read_span(Files *files, Span span, uint8_t *target) {
-    size_t slot = (size_t)span.holder % OPEN_FILES;
-    if (files->open[slot] == NO_FILE || files->holder[slot] != span.holder) {
-        if (!close_slot(files, slot)) return false;
-        files->holder[slot] = span.holder;
-        files->open[slot] = file_open((const char *)files->batch->paths.at + files->batch->files[span.holder].path);
-        if (files->open[slot] == NO_FILE) return false;
+/* Whatever is read from a file counts only if it is unchanged when this is closed. */
+static File opened(Files *files, int64_t holder) {
+    size_t slot = (size_t)holder % OPEN_FILES;
+    if (files->open[slot] == NO_FILE || files->holder[slot] != holder) {
+        if (!close_slot(files, slot)) return NO_FILE;
+        files->holder[slot] = holder;
+        files->open[slot] = file_open((const char *)files->batch->paths.at + files->batch->files[holder].path);
     }
-    return file_read(files->open[slot], target, (size_t)span.size, span.start);
+    return files->open[slot];
+}
+
+/* Has the kernel copy a group out of the mappings into the scratch file. */
+static bool gather_group(Files *files, const Read *reads, size_t count, size_t bytes) {
+    const Batch *batch = files->batch;
+    if (!batch->memory || batch->holders > OPEN_FILES || bytes > range_size(batch->scratch)) return false;
+    Range ranges[MOST_GATHERED];
+    for (size_t i = 0; i < count; i++) {
+        Span span = reads[i].span;
+        Range mapping = batch->memory[span.holder];
+        if ((size_t)(span.start + span.size) > range_size(mapping) || opened(files, span.holder) == NO_FILE)
+            return false;
+        ranges[i] = (Range){mapping.at + span.start, mapping.at + span.start + span.size};
+    }
+    return file_gather(batch->scratch_file, ranges, count);
+}
+
+/* Returns where the group's bytes now lie, or NULL. */
+static const uint8_t *read_group(Files *files, const Read *reads, size_t count, size_t bytes, Vector *buffer) {
+    if (gather_group(files, reads, count, bytes)) return files->batch->scratch.at;
+    if (!vector_reserve(buffer, bytes + 1)) return NULL;
+    for (size_t i = 0; i < count; i++) {
+        Span span = reads[i].span;
+        File file = opened(files, span.holder);
+        if (file == NO_FILE || !file_read(file, buffer->data + reads[i].place, (size_t)span.size, span.start))
+            return NULL;
+    }
+    return buffer->data;
 }
 
 static int by_holder(const void *left, const void *right) {
@@ -41,7 +69,7 @@ static int by_holder(const void *left, const void *right) {
 /* Plans the reads of the group that starts at `row`, joining neighbours. Returns the row after it. */
 static size_t plan_group(const Batch *batch, size_t row, Read *reads, size_t *count, size_t *bytes) {
     *count = *bytes = 0;
-    for (; row < batch->rows; row++) {
+    for (; row < batch->rows && *count < MOST_GATHERED; row++) {
         Span span = batch->spans[row], *last = *count ? &reads[*count - 1].span : NULL;
         if (last && *bytes + (size_t)span.size > GROUP_BYTES) break;
         if (last && last->holder == span.holder && last->start + last->size == span.start)
@@ -58,17 +86,15 @@ static bool visit_files(const Batch *batch, Visitor visit, void *state) {
     Files files = {.batch = batch};
     for (size_t slot = 0; slot < OPEN_FILES; slot++) files.open[slot] = NO_FILE;
     Vector group = {0};
-    Read *reads = malloc((batch->rows + 1) * sizeof *reads);
-    bool ok = reads != NULL;
+    Read reads[MOST_GATHERED];
+    bool ok = true;
     for (size_t row = 0; ok && row < batch->rows;) {
         size_t count, bytes, end = plan_group(batch, row, reads, &count, &bytes);
-        ok = vector_reserve(&group, bytes + 1);
-        for (size_t i = 0; ok && i < count; i++) ok = read_span(&files, reads[i].span, group.data + reads[i].place);
-        for (const uint8_t *at = group.data; ok && row < end; at += batch->spans[row++].size)
+        const uint8_t *at = read_group(&files, reads, count, bytes, &group);
+        for (ok = at != NULL; ok && row < end; at += batch->spans[row++].size)
             ok = visit(state, (Range){at, at + batch->spans[row].size});
     }
     for (size_t slot = 0; slot < OPEN_FILES; slot++) ok &= close_slot(&files, slot);
-    free(reads);
     free(group.data);
     return ok;
 }

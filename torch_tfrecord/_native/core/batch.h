@@ -17,9 +17,11 @@ typedef struct {
 typedef struct {
     const Span *spans;
     size_t rows, holders;
-    const Range *memory;
+    const Range *memory; /* Beside `files`: a mapping of each, or NULL. */
     const FileEntry *files;
     Range paths; /* Each ends with a NUL. */
+    File scratch_file; /* With mappings: a file in memory, and `scratch` is its content. */
+    Range scratch;
 } Batch;
 
 typedef bool (*Visitor)(void *state, Range bytes);

@@ -2,12 +2,26 @@
 
 enum { FIRST = TAG(1, DELIMITED), SECOND = TAG(2, DELIMITED) };
 
+/* All the bytes of a key of up to eight, and the last eight of a longer one, without a loop. */
+static inline uint64_t last_word(Range key) {
+    size_t size = range_size(key);
+    if (size >= 8) return load64(key.end - 8);
+    if (size >= 4) return (uint64_t)load32(key.at) << 32 | load32(key.end - 4);
+    return size ? (uint64_t)key.at[0] << 16 | (uint64_t)key.at[size / 2] << 8 | key.end[-1] : 0;
+}
+
 static inline size_t hash_key(Range key) {
     const uint64_t odd = 0x9E3779B97F4A7C15u;
-    uint64_t hash = range_size(key);
-    for (; range_size(key) >= 8; key.at += 8) hash = (hash ^ hash >> 32 ^ load64(key.at)) * odd;
-    while (key.at < key.end) hash = (hash << 8 | hash >> 56) ^ *key.at++;
+    uint64_t hash = last_word(key) + range_size(key);
+    for (; range_size(key) > 8; key.at += 8) hash = (hash ^ hash >> 32) * odd ^ load64(key.at);
     return (size_t)((hash ^ hash >> 32) * odd >> 32);
+}
+
+static inline bool same_key(Range a, Range b) {
+    if (range_size(a) != range_size(b) || last_word(a) != last_word(b)) return false;
+    for (; range_size(a) > 8; a.at += 8, b.at += 8)
+        if (load64(a.at) != load64(b.at)) return false;
+    return true;
 }
 
 /* The table's entry for a key, which is zero if no slot has it. */
@@ -16,9 +30,7 @@ static inline size_t *find_key(const Schema *schema, Range key, bool is_list) {
         size_t *entry = &schema->table[at & schema->mask];
         if (!*entry) return entry;
         const Slot *slot = &schema->slots[*entry - 1];
-        if (slot->is_list == is_list && range_size(slot->key) == range_size(key) &&
-            !memcmp(slot->key.at, key.at, range_size(key)))
-            return entry;
+        if (slot->is_list == is_list && same_key(slot->key, key)) return entry;
     }
 }
 
@@ -173,7 +185,22 @@ static inline bool read_feature(Range feature, const Slot *slot, Column *column)
     return tag == TAG(FLOAT, DELIMITED) && slot->kind != INT64 && read_floats(list, slot->kind, &column->values);
 }
 
+/* One packed number, which is most of a table, with no branch on its length. False leaves it to the rest. */
+static inline bool read_scalar(Range feature, const Slot *slot, Vector *values) {
+    size_t size = range_size(feature) - 4;
+    if (size - 1 >= 8 || load32(feature.at) != (TAG(slot->kind, DELIMITED) | (size + 2) << 8 | FIRST << 16 | size << 24))
+        return false;
+    if (slot->kind == FLOAT) return slot->row_bytes == 4 && size == 4 && vector_append(values, feature.at + 4, 4);
+    /* The tags and lengths before a Feature's content make the eight bytes up to its end readable. */
+    uint64_t word = load64(feature.end - 8) >> (64 - 8 * size), tops = 0x8080808080808080u;
+    if (slot->kind != INT64 || slot->row_bytes != 8 || (word & tops) != (tops >> 8) >> (64 - 8 * size)) return false;
+    word = (word & 0x007F007F007F007Fu) | (word & 0x7F007F007F007F00u) >> 1;
+    word = (word & 0x00003FFF00003FFFu) | (word & 0x3FFF00003FFF0000u) >> 2;
+    return vector_append64(values, (word & 0x0FFFFFFFu) | (word >> 32) << 28);
+}
+
 static inline bool read_dense_row(Range feature, const Slot *slot, Column *column) {
+    if (read_scalar(feature, slot, &column->values)) return true;
     size_t before = column->values.size;
     if (!read_feature(feature, slot, column)) return false;
     if (column->values.size - before == slot->row_bytes) return true;

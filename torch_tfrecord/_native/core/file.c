@@ -70,6 +70,22 @@ bool file_close_unchanged(File file, const FileVersion *version) {
 }
 #endif
 
+#ifdef __linux__
+#include <sys/uio.h>
+
+bool file_gather(File file, const Range *ranges, size_t count) {
+    struct iovec pieces[MOST_GATHERED];
+    size_t size = 0;
+    for (size_t i = 0; i < count; i++) {
+        pieces[i] = (struct iovec){(void *)ranges[i].at, range_size(ranges[i])};
+        size += pieces[i].iov_len;
+    }
+    return pwritev((int)file, pieces, (int)count, 0) == (ssize_t)size;
+}
+#else
+bool file_gather(File file, const Range *ranges, size_t count) { return (void)file, (void)ranges, !count; }
+#endif
+
 bool file_read(File file, uint8_t *target, size_t size, int64_t offset) {
     while (size) {
         int64_t count = read_some(file, target, size < LARGEST_READ ? size : LARGEST_READ, offset);

@@ -1,4 +1,4 @@
-/* Positioned reads. Files are never mapped: one cut during a read would raise SIGBUS. */
+/* Positioned reads. This code never touches a mapped data file: one that was cut would raise SIGBUS. */
 #ifndef TTR_FILE_H
 #define TTR_FILE_H
 
@@ -16,6 +16,11 @@ File file_open(const char *path);
 
 /* Reads exactly `size` bytes. */
 bool file_read(File file, uint8_t *target, size_t size, int64_t offset);
+
+/* Writes `count` ranges, at most MOST_GATHERED, end to end at the start of a file. Unlike memcpy, it fails
+ * rather than crashes on a mapping whose file was cut. */
+enum { MOST_GATHERED = 256 };
+bool file_gather(File file, const Range *ranges, size_t count);
 
 /* Closes the file, and says whether it was still that version, by the rule in _records/files.py. */
 bool file_close_unchanged(File file, const FileVersion *version);

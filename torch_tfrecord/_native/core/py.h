@@ -17,6 +17,7 @@ bool memory_type_init(void);
 /* Moves a vector's memory, without copying it, into an object with the buffer protocol. */
 PyObject *memory_from_vector(Vector *vector);
 
+PyObject *py_map(PyObject *module, PyObject *args);
 PyObject *py_scan(PyObject *module, PyObject *args);
 PyObject *py_gather(PyObject *module, PyObject *args);
 PyObject *py_compile(PyObject *module, PyObject *args);

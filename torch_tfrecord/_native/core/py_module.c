@@ -3,6 +3,7 @@
 #include "crc32c.h"
 
 static PyMethodDef functions[] = {
+    {"map", py_map, METH_VARARGS, "map(descriptor, size) -> a read-only buffer that keeps no descriptor"},
     {"scan", py_scan, METH_VARARGS, "scan(data) -> (offsets, stop): follow frame headers."},
     {"gather", py_gather, METH_VARARGS,
      "gather(holders, spans, out, framed) -> bool: copy records, or checked payloads, end to end."},

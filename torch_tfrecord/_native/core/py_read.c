@@ -38,26 +38,34 @@ static void give_back(Borrowed *borrowed) {
 
 static Vector fixed_vector(Range range) { return (Vector){(uint8_t *)range.at, 0, range_size(range), true}; }
 
-/* `holders` is a list of buffers, or a tuple of a table of files and their paths. Leaves room to borrow
- * `extra` more buffers. */
+/* `holders` is a list of buffers, or a tuple of a table of files and their paths. The tuple may go on with a
+ * scratch file's descriptor, its memory and a mapping of each file. Leaves room to borrow `extra` more. */
 static bool borrow_batch(Borrowed *borrowed, PyObject *holders, PyObject *spans, Py_ssize_t extra, Batch *batch) {
     bool in_files = PyTuple_Check(holders);
-    Py_ssize_t count = in_files ? 2 : PyList_Size(holders);
+    Py_ssize_t count = in_files ? PyTuple_Size(holders) : PyList_Size(holders);
     if (count < 0 || !borrow_init(borrowed, count + 1 + extra)) return false;
+    *batch = (Batch){0};
     for (Py_ssize_t i = 0; i < count; i++) {
         PyObject *holder = in_files ? PyTuple_GetItem(holders, i) : PyList_GetItem(holders, i);
-        if (!borrow(borrowed, holder, PyBUF_SIMPLE, in_files && i == 0 ? 8 : 1)) return false;
+        bool ok = in_files && i == 2 ? (batch->scratch_file = PyObject_AsFileDescriptor(holder)) >= 0
+                                     : borrow(borrowed, holder, PyBUF_SIMPLE, in_files && i == 0 ? 8 : 1) != NULL;
+        if (!ok) return false;
     }
     const Range *table = borrow(borrowed, spans, PyBUF_SIMPLE, 8), *held = borrowed->ranges;
     if (!table) return false;
-    *batch = (Batch){.spans = (const Span *)table->at, .rows = range_size(*table) / sizeof(Span)};
+    batch->spans = (const Span *)table->at;
+    batch->rows = range_size(*table) / sizeof(Span);
     if (!in_files) {
         batch->memory = held;
         batch->holders = (size_t)count;
-    } else if (range_size(held[1]) && held[1].end[-1] == 0) {
+    } else if (count >= 2 && range_size(held[1]) && held[1].end[-1] == 0) {
         batch->files = (const FileEntry *)held[0].at;
         batch->holders = range_size(held[0]) / sizeof(FileEntry);
         batch->paths = held[1];
+        if ((size_t)count == 4 + batch->holders) {
+            batch->scratch = held[2];
+            batch->memory = held + 3;
+        }
     }
     return true;
 }

@@ -48,7 +48,46 @@ static inline size_t read_stretch(Range *run, uint64_t *restrict out) {
     return count;
 }
 
+#if defined(__x86_64__) && !defined(_WIN32)
+#include <immintrin.h>
+#define WIDE __attribute__((target("avx512f,avx512bw,avx512vbmi,avx512vbmi2,popcnt,lzcnt")))
+
+/* With AVX-512, eight varints at a time are each moved into a lane of their own. It decodes up to the end,
+ * or to the first stretch that holds a varint of more than eight bytes. */
+WIDE static void read_wide(Range *run, Vector *values) {
+    const __m512i place = _mm512_set1_epi64(0x0706050403020100), eight = _mm512_set1_epi8(8);
+    const __m512i lane = _mm512_mullox_epi64(_mm512_setr_epi64(0, 1, 2, 3, 4, 5, 6, 7), _mm512_set1_epi8(1));
+    const __m512i index = _mm512_add_epi8(_mm512_slli_epi64(lane, 3), place);
+    while (run->at < run->end && vector_reserve(values, STRETCH * 8)) {
+        uint64_t present = range_size(*run) < STRETCH ? (UINT64_C(1) << range_size(*run)) - 1 : UINT64_MAX;
+        __m512i bytes = _mm512_maskz_loadu_epi8(present, run->at);
+        uint64_t continued = _mm512_movepi8_mask(bytes), ends = ~continued & present;
+        for (int span = 1; span < 8; span *= 2) continued &= continued >> span;
+        if (continued || !ends) return;
+        __m512i firsts = _mm512_maskz_compress_epi8(ends << 1 | 1, index), which = lane;
+        __m512i lasts = _mm512_maskz_compress_epi8(ends, index);
+        size_t size = 8 * (size_t)__builtin_popcountll(ends);
+        bytes = _mm512_and_si512(bytes, _mm512_set1_epi8(127));
+        for (size_t done = 0; done < size; done += 64, which = _mm512_add_epi8(which, eight)) {
+            __m512i from = _mm512_add_epi8(_mm512_permutexvar_epi8(which, firsts), place);
+            __mmask64 own = _mm512_cmple_epu8_mask(from, _mm512_permutexvar_epi8(which, lasts));
+            __m512i bits = _mm512_maskz_permutexvar_epi8(own, from, bytes);
+            /* Groups of 7 bits join into 14, 28 and then 56. */
+            bits = _mm512_maddubs_epi16(_mm512_set1_epi16((short)0x8001), bits);
+            bits = _mm512_madd_epi16(bits, _mm512_set1_epi32(0x40000001));
+            bits = _mm512_or_si512(_mm512_maskz_mov_epi32(0x5555, bits), _mm512_slli_epi64(_mm512_srli_epi64(bits, 32), 28));
+            _mm512_storeu_si512(values->data + values->size + done, bits);
+        }
+        values->size += size;
+        run->at += STRETCH - __builtin_clzll(ends);
+    }
+}
+#endif
+
 bool read_packed_varints(Range run, Vector *values) {
+#ifdef WIDE
+    if (__builtin_cpu_supports("avx512vbmi") && __builtin_cpu_supports("avx512vbmi2")) read_wide(&run, values);
+#endif
     while (range_size(run) >= STRETCH + 4 && vector_reserve(values, STRETCH * 8)) {
         size_t count = read_stretch(&run, (uint64_t *)(values->data + values->size));
         if (!count) return false;
