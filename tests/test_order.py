@@ -156,7 +156,7 @@ def test_a_full_shuffle_is_uniform_on_sorted_data(size):
 
 @pytest.mark.parametrize(
     ("window", "block", "documented"),
-    [(1000, 1000, 83.6), (8000, 1000, 12.9), (32000, 1000, 3.9), (64000, 1000, 2.3), (256000, 1000, 1.3)],
+    [(1000, 1000, 83.6), (8000, 1000, 12.7), (32000, 1000, 4.0), (64000, 1000, 2.4), (256000, 1000, 1.3)],
 )
 def test_the_window_shuffle_is_as_good_as_documented(window, block, documented):
     size = 1_000_000
