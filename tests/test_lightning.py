@@ -366,5 +366,5 @@ def test_cifar_never_tests_on_its_training_files(cifar):
 def test_a_missing_lightning_names_the_extra(monkeypatch):
     monkeypatch.delitem(sys.modules, "torch_tfrecord.lightning")
     monkeypatch.setitem(sys.modules, "lightning.pytorch", None)
-    with pytest.raises(ImportError, match=r"torch-tfrecord\[lightning\]"):
+    with pytest.raises(ImportError, match=r"pip install lightning"):
         importlib.import_module("torch_tfrecord.lightning")

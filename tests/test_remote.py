@@ -266,13 +266,13 @@ def test_a_chained_url_reads_inside_an_archive(store, tmp_path):
     assert ids_of(ttr.TFRecordDataset(url, ID, storage_options={"s3": store.options})) == list(range(10))
 
 
-@pytest.mark.parametrize(("protocol", "module", "extra"), [("s3", "s3fs", "s3"), ("gs", "gcsfs", "gcs")])
-def test_a_missing_driver_names_the_extra(protocol, module, extra, monkeypatch):
+@pytest.mark.parametrize(("protocol", "module"), [("s3", "s3fs"), ("gs", "gcsfs")])
+def test_a_missing_driver_names_its_package(protocol, module, monkeypatch):
     monkeypatch.delitem(import_module("fsspec.registry")._registry, protocol, raising=False)
     monkeypatch.setitem(sys.modules, module, None)
     options = {"endpoint_url": "http://127.0.0.1:1"}
     for use in ttr.read_records, ttr.TFRecordWriter:
-        with pytest.raises(ImportError, match=rf"pip install 'torch-tfrecord\[{extra}\]'"):
+        with pytest.raises(ImportError, match=f"pip install {module}"):
             use(f"{protocol}://bucket/ids", storage_options=options)
 
 

@@ -56,10 +56,7 @@ def test_a_float64_array_warns(tmp_path, engine):
 @pytest.mark.parametrize(
     ("spec", "value"),
     [
-        *[
-            (None, v)
-            for v in (2**63, [1, 2**63], 1e39, ..., [1, "a"], [[1], [2, 3]], 1j, "\ud800", [None])
-        ],
+        *[(None, v) for v in (2**63, [1, 2**63], 1e39, ..., [1, "a"], [[1], [2, 3]], 1j, "\ud800", [None])],
         (ttr.FixedLenFeature((), "int64"), 0.5),
         (ttr.FixedLenFeature((), "int64"), 2**63),
         (ttr.FixedLenFeature((), "int64"), None),

@@ -4,6 +4,7 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
+from ._version import __version__ as __version__
 from .errors import CorruptRecordError, FeatureError, FormatError, LimitError, TFRecordError
 
 if _TYPE_CHECKING:
@@ -28,7 +29,6 @@ if _TYPE_CHECKING:
     from ._schema.raw_specs import RawFeature, RawImageFeature, TensorFeature
     from ._writer import TFRecordWriter
 
-__version__ = "0.1.0"
 __all__ = [
     "CenterCrop", "CifarBinaryDataset", "Collate", "CorruptRecordError", "FeatureError", "FeatureList",
     "FixedLenFeature", "FixedLengthRecordDataset", "FormatError", "ImageFeature", "LimitError", "Limits",

@@ -9,7 +9,7 @@ except ModuleNotFoundError as error:
     if (error.name or "").partition(".")[0] != "lightning":
         raise
     raise ModuleNotFoundError(
-        "torch_tfrecord.lightning needs Lightning: pip install 'torch-tfrecord[lightning]'", name=error.name
+        "torch_tfrecord.lightning needs Lightning: pip install lightning", name=error.name
     ) from None
 
 from ._datasets.cifar import CifarBinaryDataset

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from .. import __version__
+from .._version import __version__
 from . import options
 from .failures import BAD_DATA
 from .output import counted, jsonable, say, say_inspection, say_json

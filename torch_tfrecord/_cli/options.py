@@ -124,7 +124,7 @@ def _executor(workers: int | None, scheduler: str | None) -> Iterator[Executor |
         try:
             from distributed import Client, KilledWorker
         except ImportError:
-            raise ImportError("--scheduler needs Dask: pip install 'torch-tfrecord[dask]'") from None
+            raise ImportError("--scheduler needs Dask: pip install 'dask[distributed]'") from None
         with Client(scheduler, set_as_default=False) as client:
             try:
                 # Not pure: Dask would otherwise answer a repeated task from memory, without writing.

@@ -131,10 +131,8 @@ class _CifarSource(FixedLengthSource):
         return list(map(_images.to_pil, images)) if self._pil else Images(images), label
 
     def describe(self) -> Any:
-        return "PIL image" if self._pil else "uint8[3, 32, 32]", (
-            "int",
-            "int",
-        ) if self._labels.ndim == 2 else "int"
+        image = "PIL image" if self._pil else "uint8[3, 32, 32]"
+        return image, ("int", "int") if self._labels.ndim == 2 else "int"
 
 
 def _downloaded(root: Any, choice: bool | str, needs_coarse: bool, mirror: str | None) -> str:

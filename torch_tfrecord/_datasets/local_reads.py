@@ -20,7 +20,11 @@ class LocalPrefetcher(Prefetcher):
     def stage(self, ids: np.ndarray) -> Frames:
         source = self._source
         frames, is_in_order = source.fetch(ids), ids[-1] - ids[0] == len(ids) - 1
-        if source.records_staged >= source.count and isinstance(frames.holders, FileTable) and not is_in_order:
+        if (
+            source.records_staged >= source.count
+            and isinstance(frames.holders, FileTable)
+            and not is_in_order
+        ):
             frames.holders = self._table = self._table or mapped(frames.holders, source.count)
         source.records_staged += len(ids)
         return frames

@@ -15,7 +15,14 @@ from .retrying import retrying, timeout
 from .urls import Url
 
 _Result = TypeVar("_Result")
-_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "http": "http", "https": "http"}
+_PACKAGES = {
+    "s3": "s3fs",
+    "s3a": "s3fs",
+    "gs": "gcsfs",
+    "gcs": "gcsfs",
+    "http": "aiohttp",
+    "https": "aiohttp",
+}
 
 
 class _Process:
@@ -65,7 +72,7 @@ def _driver_class(url: Url) -> type[Driver]:
     try:
         fsspec.get_filesystem_class(protocol)
     except ImportError as error:
-        advice = f"run `pip install 'torch-tfrecord[{_EXTRAS[protocol]}]'`" if protocol in _EXTRAS else error
+        advice = f"run `pip install {_PACKAGES[protocol]}`" if protocol in _PACKAGES else error
         raise ImportError(f"{protocol}:// needs a driver that is not installed: {advice}") from None
     if url.is_http:
         from .http import HttpDriver

@@ -4,7 +4,7 @@ try:
     import pyarrow as pa
     import pyarrow.parquet as pq
 except ImportError:
-    raise ImportError("Parquet needs pyarrow: pip install 'torch-tfrecord[parquet]'") from None
+    raise ImportError("Parquet needs pyarrow: pip install pyarrow") from None
 
 __all__ = ["LIST_KEY", "pa", "pq"]
 
