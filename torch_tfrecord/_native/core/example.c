@@ -34,6 +34,19 @@ static inline size_t *find_key(const Schema *schema, Range key, bool is_list) {
     }
 }
 
+static void set_start(Slot *slot) {
+    uint8_t start[16] = {FIRST}, mask[16] = {0}; /* With no mask, nothing matches. */
+    size_t size = range_size(slot->key);
+    if (size + 3 <= sizeof start) {
+        start[1] = (uint8_t)size;
+        if (size) memcpy(start + 2, slot->key.at, size);
+        start[size + 2] = SECOND;
+        memset(mask, 255, size + 3);
+    }
+    memcpy(slot->start, start, sizeof start);
+    memcpy(slot->start_mask, mask, sizeof mask);
+}
+
 bool schema_link(Schema *schema) {
     size_t size = 16;
     while (size < 8 * schema->count) size *= 2;
@@ -46,6 +59,7 @@ bool schema_link(Schema *schema) {
         size_t *entry = find_key(schema, slot->key, slot->is_list);
         if (!*entry) *entry = i + 1;
         slot->owner = *entry - 1;
+        set_start(slot);
         schema->reads_lists |= slot->is_list;
     }
     return true;
@@ -55,7 +69,8 @@ bool parser_init(Parser *parser, const Schema *schema) {
     parser->schema = schema;
     parser->columns = calloc(schema->count + 1, sizeof *parser->columns);
     parser->found = calloc(schema->count + 1, sizeof *parser->found);
-    bool ok = parser->columns && parser->found;
+    parser->follower = calloc(schema->count + 1, sizeof *parser->follower);
+    bool ok = parser->columns && parser->found && parser->follower;
     for (size_t i = 0; ok && i < schema->count; i++) {
         Column *column = &parser->columns[i];
         ok = schema->slots[i].is_dense ||
@@ -75,6 +90,7 @@ void parser_free(Parser *parser) {
     }
     free(parser->columns);
     free(parser->found);
+    free(parser->follower);
 }
 
 /* Finding keys. */
@@ -83,8 +99,29 @@ static inline bool read_field(Range *message, uint8_t tag, Range *body) {
     return message->at < message->end && *message->at++ == tag && read_delimited(message, body);
 }
 
+/* Reads the next entry if it is a short one for this slot, without a branch on its key or its length. */
+static inline bool read_expected(Range *map, const Slot *slot, Range *value) {
+    const uint8_t *at = map->at;
+    if (range_size(*map) < 2 + sizeof slot->start + 1) return false;
+    size_t size = at[1], before = range_size(slot->key) + 4;
+    if (((load64(at + 2) & slot->start_mask[0]) ^ slot->start[0]) | ((load64(at + 10) & slot->start_mask[1]) ^ slot->start[1]))
+        return false;
+    if (at[0] != FIRST || size > 127 || size + 2 > range_size(*map) || before + at[before + 1] != size) return false;
+    map->at += size + 2;
+    *value = (Range){at + 2 + before, map->at};
+    return true;
+}
+
 static bool find_entries(Parser *parser, Range map, bool is_list) {
+    const Slot *slots = parser->schema->slots;
+    size_t last = 0; /* Writers keep their keys in one order, so each is expected where it came before. */
     for (Range entry; map.at < map.end;) {
+        size_t expected = parser->follower[last];
+        if (parser->schema->count && slots[expected].is_list == is_list &&
+            read_expected(&map, &slots[expected], &parser->found[expected])) {
+            last = expected + 1;
+            continue;
+        }
         if (!read_field(&map, FIRST, &entry)) return false;
         Range key = {entry.at, entry.at}, value = key;
         for (bool has_value = false; entry.at < entry.end;) {
@@ -94,10 +131,13 @@ static bool find_entries(Parser *parser, Range map, bool is_list) {
             has_value |= tag == SECOND;
         }
         size_t owner = *find_key(parser->schema, key, is_list);
-        if (owner)
+        if (owner) {
             parser->found[owner - 1] = value; /* The last of equal keys wins. */
-        else if (parser->schema->is_closed || (key.at < key.end && *key.at == FIRST))
+            parser->follower[last] = owner - 1;
+            last = owner;
+        } else if (parser->schema->is_closed || (key.at < key.end && *key.at == FIRST)) {
             return false; /* A "key" that starts like a message suggests some other kind of payload. */
+        }
     }
     return true;
 }

@@ -16,7 +16,8 @@ typedef struct {
     bool is_dense; /* Every record fills exactly `row_bytes`: with numbers, or with one bytes value. */
     size_t row_bytes;
     Range fallback; /* The row for a dense feature that is absent or empty; `at` is NULL without one. */
-    size_t owner;   /* The first slot with this key. Set by schema_link. */
+    size_t owner;   /* The first slot with this key. Set by schema_link, as are these two. */
+    uint64_t start[2], start_mask[2]; /* A short key's map entry, up to its value's length. */
 } Slot;
 
 typedef struct {
@@ -40,6 +41,7 @@ typedef struct {
     const Schema *schema;
     Column *columns;
     Range *found; /* By owner: the encoded value in the record at hand. */
+    size_t *follower; /* By owner plus one: the owner whose entry last came next. */
 } Parser;
 
 /* Builds the key table once `slots`, `count` and `is_closed` are set. The caller frees `table`. */
