@@ -102,8 +102,7 @@ class Blocks:
         def read(start: int, end: int) -> Bytes:
             if index.compression:
                 return _inflate_range(file, index, start, end, self._lenient)
-            file.read_into(start, buffer := _buffers.empty((end - start,), np.uint8).data)
-            return buffer
+            return _read_pooled(file, start, end)
 
         start, end = wanted[0] - whole[0], wanted[1] - whole[0]
         key = (file.identity, file.version, "records", *whole)
@@ -113,6 +112,11 @@ class Blocks:
         if remember and size <= _LARGEST_BLOCK:
             return memoryview(self._recent.get(key) or self._recent.put(key, read(*whole)))[start:end]
         return read(*wanted)
+
+
+def _read_pooled(file: File, start: int, end: int) -> Bytes:
+    file.read_into(start, buffer := _buffers.empty((end - start,), np.uint8).data)
+    return buffer
 
 
 def _are_sound(frames: Frames) -> bool:
@@ -161,18 +165,18 @@ def _inflated_from(
     chunks = _compressed_chunks(file, index, at - bool(bits), end) if file.has_ranges else file.chunks()
     if bits:
         head = next(chunks)
-        chunks = chain([aligned_start(head[0], bits), memoryview(head)[1:]], chunks)  # type: ignore[list-item]
+        chunks = chain([aligned_start(head[0], bits), memoryview(head)[1:]], chunks)
     for piece in inflate(chunks, index.compression, window=window, salvage=salvage):
         yield position, piece
         position += len(piece)
 
 
-def _compressed_chunks(file: File, index: FileIndex, start: int, inflated_end: int) -> Iterator[bytes]:
+def _compressed_chunks(file: File, index: FileIndex, start: int, inflated_end: int) -> Iterator[Bytes]:
     """From `start` to about where `inflated_end` is reached in one read, then on in small ones."""
     known = ([0, *index.points["inflated"], index.data_size], [0, *index.points["compressed"], file.size])
     size, extra = min(int(np.interp(inflated_end, *known)) - start + 8192, 16 << 20), 32 << 10
     while start < file.size:
-        yield file.read(start, size)
+        yield _read_pooled(file, start, min(start + size, file.size))
         start, size, extra = start + size, extra, min(4 * extra, 16 << 20)
 
 

@@ -5,6 +5,7 @@ import stat
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from io import BufferedIOBase
 
 from ..errors import FormatError
 from .faults import FileChangedError
@@ -74,6 +75,12 @@ class LocalFile(File):
         with self.opened() as read:
             return read(start, size)
 
+    def read_into(self, start: int, buffer: memoryview) -> None:
+        with self._stream() as stream:
+            stream.seek(start)
+            if stream.readinto(buffer) < len(buffer):
+                raise FileChangedError.about(self.name)
+
     def beside(self, name: str) -> File | None:
         path = os.path.join(os.path.dirname(self.name), name)
         return LocalFile(path) if os.path.isfile(path) else None
@@ -88,6 +95,11 @@ class LocalFile(File):
                 raise FileChangedError.about(self.name)
             return data
 
+        with self._stream() as stream:
+            yield read
+
+    @contextmanager
+    def _stream(self) -> Iterator[BufferedIOBase]:
         try:
             # The smallest buffer: without one, `read` may return less than it was asked for.
             stream = open(self.name, "rb", buffering=2)  # noqa: SIM115
@@ -95,7 +107,7 @@ class LocalFile(File):
             raise FileChangedError.about(self.name) from None
         with stream:
             try:
-                yield read
+                yield stream  # type: ignore[misc]
             finally:
                 now = _stamp_of(os.fstat(stream.fileno()))
                 # chmod alone moves the change time, and some network file systems renumber inodes.

@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from isal import isal_zlib
 
+from .framing import Bytes
+
 Compression = Literal["gzip", "zlib"]
 
 WINDOW_BITS = {"gzip": 31, "zlib": 15}
@@ -33,7 +35,7 @@ def compression_magic(head: bytes) -> Compression | None:
 
 
 def inflate(
-    chunks: Iterable[bytes], compression: Compression, *, window: bytes | None = None, salvage: bool = False
+    chunks: Iterable[Bytes], compression: Compression, *, window: bytes | None = None, salvage: bool = False
 ) -> Iterator[bytes]:
     """Yield the inflated data in pieces.
 

@@ -5,6 +5,7 @@ visit starts loading; later ones begin another. A visit's memory goes when the l
 does, so there is nothing to evict.
 """
 
+import threading
 from concurrent.futures import Future
 
 import numpy as np
@@ -49,7 +50,8 @@ class Stager:
             visit.loaded = self._pool.submit(self._load, visit.block, visit.wanted)
 
     def _load(self, block: int, wanted: list[np.ndarray]) -> tuple[np.ndarray, Frames]:
-        ids = np.unique(np.concatenate(wanted))
+        ids = np.sort(np.concatenate(wanted))
+        ids = ids[np.append(True, ids[1:] != ids[:-1])]  # np.unique hashes, which is several times slower.
         return ids, self._blocks.load(block, ids, remember=self._remember)
 
     def close(self) -> None:
@@ -62,14 +64,16 @@ class StagedFrames:
     def __init__(self, stager: Stager, ids: np.ndarray, visits: list[tuple[_Visit, np.ndarray]]) -> None:
         self._stager, self._ids, self._visits = stager, ids, visits
         self._frames: Frames | None = None
+        self._joining = threading.Lock()
 
     def start(self) -> None:
         for visit, _ in self._visits:
             self._stager.start(visit)
 
     def __getitem__(self, rows: slice | np.ndarray) -> Frames:
-        if self._frames is None:
-            self._frames = self._join()
+        with self._joining:
+            if self._frames is None:
+                self._frames = self._join()
         return self._frames[rows]
 
     def _join(self) -> Frames:
