@@ -130,8 +130,8 @@ def overwrite(path, other):
 )
 @pytest.mark.parametrize("on_error", ["raise", "skip"])
 def test_a_file_changed_during_an_epoch(change, on_error, tmp_path, engine):
-    path = write(tmp_path / "data", [{"id": n} for n in range(100)])
-    other = write(tmp_path / "other", [{"id": 99 - n} for n in range(100)])
+    path = write(tmp_path / "data", [{"id": n} for n in range(1000)])  # Far more than is read ahead.
+    other = write(tmp_path / "other", [{"id": 999 - n} for n in range(1000)])
     os.utime(other, ns=(0, 0))
     batches = iter(ttr.Loader(ttr.TFRecordDataset(path, ID, on_error=on_error), 4))
     seen = ids_of([next(batches)])
@@ -234,12 +234,12 @@ def test_a_twin_put_in_its_place_is_noticed_but_chmod_is_not(tmp_path, engine):
 @pytest.mark.parametrize("change", [cut, overwrite, lambda path, _: os.truncate(path, 0)])
 @pytest.mark.parametrize("during", [False, True])
 def test_a_file_changed_in_a_later_epoch_when_it_is_mapped(change, during, tmp_path):
-    path = write(tmp_path / "data", [{"id": n, "x": bytes(999)} for n in range(100)])
-    other = write(tmp_path / "other", [{"id": 99 - n, "x": bytes(999)} for n in range(100)])
+    path = write(tmp_path / "data", [{"id": n, "x": bytes(999)} for n in range(1000)])
+    other = write(tmp_path / "other", [{"id": 999 - n, "x": bytes(999)} for n in range(1000)])
     loader = ttr.Loader(ttr.TFRecordDataset(path, ID).shuffle(), 4)
     gc.collect()
     before = resources()
-    assert all(sorted(ids_of(loader)) == list(range(100)) for _ in range(3))
+    assert all(sorted(ids_of(loader)) == list(range(1000)) for _ in range(3))
     assert resources() == before
     batches = iter(loader)
     if during:

@@ -131,3 +131,49 @@ def test_scalars_of_every_width_under_keys_of_every_length(tmp_path, monkeypatch
     dataset = ttr.TFRecordDataset(write(tmp_path / "data", [record]))
     monkeypatch.delattr("torch_tfrecord._schema.portable.parse")
     assert plain(list(dataset)) == [record]
+
+
+def test_keys_may_change_their_order_and_come_twice(tmp_path, monkeypatch):
+    keys = ["", "a", "ab", "b", "k" * 12, "k" * 13, "k" * 14, "k" * 13 + "x"]
+    rng, records, expected = np.random.default_rng(0), [], []
+    for number in range(300):
+        if number % 3 == 0:
+            order = [*rng.permutation(keys), *rng.choice([*keys, "unread"], 2)]
+        entries = [(str(key), rng.integers(100, size=rng.choice([1, 100, 120])).tolist()) for key in order]
+        encoded = (field(1, key.encode()) + field(2, field(3, field(1, bytes(run)))) for key, run in entries)
+        records.append(field(1, b"".join(field(1, entry) for entry in encoded)))
+        expected.append({key: dict(entries)[key] for key in keys})
+    dataset = ttr.TFRecordDataset(
+        write(tmp_path / "data", records), dict.fromkeys(keys, ttr.VarLenFeature("int64"))
+    )
+    monkeypatch.delattr("torch_tfrecord._schema.portable.parse")
+    assert plain(list(dataset)) == expected
+
+
+def test_engines_write_and_refuse_the_same_with_a_spec(tmp_path):
+    features = {
+        "raw": ttr.RawFeature((2, 3), "int16"),
+        "n": ttr.FixedLenFeature((), "int64", default_value=0),
+        "text": ttr.VarLenFeature("str"),
+    }
+    raw = np.arange(6, dtype=np.int16).reshape(2, 3)
+    raws = [raw, raw.T, np.asfortranarray(raw), raw.astype(">i2"), raw.astype(np.uint16), raw + 0.5, raw[:1]]
+    good = {"raw": raw, "n": 1, "text": ["é"]}
+    records = [
+        *({**good, "raw": value} for value in [*raws, raw.astype(np.float16), raw.tobytes(), None]),
+        *({**good, "n": value} for value in [np.int64(5), None, 2**63, 1.5, True, "1"]),
+        dict(reversed(good.items())),
+        {"raw": raw, "n": 1},
+        {"raw": raw, "n": 1, "other": []},
+    ]
+
+    def written(record):
+        try:
+            return write(tmp_path / "data", [record], features).read_bytes()
+        except ttr.FeatureError as error:
+            return str(error)
+
+    native = list(map(written, records))
+    with portable():
+        assert list(map(written, records)) == native
+    assert native[2:5] == [native[0]] * 3 and "shape" in native[1]

@@ -4,7 +4,7 @@ import threading
 import numpy as np
 import pytest
 import torch
-from support import ID, ids_of, resources, write, write_ids
+from support import ID, ids_of, plain, resources, write, write_ids
 from torch.utils.data import DataLoader, TensorDataset
 
 import torch_tfrecord as ttr
@@ -143,3 +143,64 @@ def test_a_state_counts_the_passes_of_another_loader(dataset):
     list(first), list(second)
     restored.load_state_dict(first.state_dict())
     assert ids_of(restored) == ids_of(first)
+
+
+def test_batches_read_together_equal_those_read_alone(tmp_path, engine):
+    features = {
+        "image": ttr.RawImageFeature((4, 4, 3), crop=ttr.RandomCrop(padding=1), flip=True),
+        "group": {"padded": ttr.VarLenFeature("int64", pad=-1), "text": ttr.VarLenFeature("str", pad="")},
+        "steps": ttr.FeatureList(ttr.VarLenFeature("float32")),
+        "raw": ttr.RawFeature((-1,), "uint8"),
+    }
+    records = [
+        {
+            "image": np.arange(n, n + 48, dtype=np.uint8).reshape(4, 4, 3),
+            "group": {"padded": [n] * (n % 7), "text": ["a"] * (n % 5)},
+            "steps": [[n] * (n % 2)] * (n % 3),
+            "raw": bytes([n]) * (1 + n // 90),
+        }
+        for n in range(101)
+    ]
+    dataset = ttr.TFRecordDataset(write(tmp_path / "data", records, features), features).with_ids()
+    alone, together = (list(ttr.Loader(dataset.shuffle(), 3, num_threads=n)) for n in (0, 2))
+    assert plain(together) == plain(alone)
+    for _, batch in together[::2]:
+        batch["image"].zero_()
+    assert plain(together[1::2]) == plain(alone[1::2])
+
+
+def test_batches_before_a_bad_record_arrive(tmp_path, engine):
+    path, seen = write(tmp_path / "data", [{"id": "bad" if n == 13 else n} for n in range(50)]), []
+    with pytest.raises(ttr.FeatureError, match="record 13"):
+        for batch in ttr.Loader(ttr.TFRecordDataset(path, ID), 4, num_threads=2):
+            seen += ids_of([batch])
+    assert seen == list(range(12))
+
+
+def test_reading_ahead_into_the_page_cache_leaves_nothing(tmp_path):
+    path = write(tmp_path / "data", [{"id": n, "filler": bytes(100_000)} for n in range(100)])
+    dataset = ttr.TFRecordDataset(path, ID).shuffle()
+    gc.collect()
+    before = resources()
+    assert sorted(ids_of(ttr.Loader(dataset, 8))) == list(range(100))
+    assert resources() == before
+
+
+@pytest.mark.parametrize("make", [ttr.Loader, DataLoader])
+def test_a_worker_sends_like_columns_in_one_storage(make, tmp_path):
+    records = [{"a": n, "b": -n, "c": n / 2, "long": [n] * 3} for n in range(4)]
+    dataset = ttr.TFRecordDataset(write(tmp_path / "data", records))
+    (batch,) = make(dataset, 4, collate_fn=ttr.Collate(), num_workers=1)
+    assert plain(batch) == {key: [record[key] for record in records] for key in records[0]}
+    storages = {key: tensor.untyped_storage().data_ptr() for key, tensor in batch.items()}
+    assert storages["a"] == storages["b"] and len(set(storages.values())) == 3
+
+
+@pytest.mark.parametrize("switch", [gc.disable, gc.enable])
+def test_the_garbage_collector_is_left_as_it_was(switch, dataset):
+    switch()
+    try:
+        list(dataset)
+        assert gc.isenabled() == (switch is gc.enable)
+    finally:
+        gc.enable()

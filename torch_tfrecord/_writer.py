@@ -42,7 +42,7 @@ class TFRecordWriter:
 
     def write(self, record: Any) -> None:
         """Adds payload bytes, a protobuf message or a dict. One that is refused leaves the file sound."""
-        if isinstance(record, (dict, Mapping)):
+        if type(record) is dict or isinstance(record, Mapping):
             framed = self._encode(record)
         elif isinstance(record, bytes | bytearray | memoryview):
             framed = frame(record)

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import get_worker_info
 
 from .._schema.columns import Columns, Groups, Images, Items
 from .._schema.dtypes import dtype_name
 from .pixels import UNCHANGED, PixelFormat
 from .samples import Gatherer
-from .tensors import to_batch, to_tensor
+from .tensors import packed, to_batch
 from .trees import Path, leaf_paths, map_leaves
 
 FieldName = str | int
@@ -81,13 +82,17 @@ class Collate:
             columns = self._with_images_marked(columns, all_declared)
         elif self._images is None:
             _warn_of_interleaved(columns)
+        batch = self._converted(columns)
+        return packed(batch) if get_worker_info() else batch
+
+    def _converted(self, columns: Columns) -> Any:
         convert = self._format
         if type(columns) is not dict:
             return map_leaves(lambda column: to_batch(column, convert), columns)
         # Tables have hundreds of plain columns, and a batch's Python time is mostly spent here.
         return {
-            name: to_tensor(column)
-            if type(column) is np.ndarray
+            name: torch.from_numpy(column)
+            if type(column) is np.ndarray and not column.dtype.names
             else map_leaves(lambda c: to_batch(c, convert), column)
             for name, column in columns.items()
         }

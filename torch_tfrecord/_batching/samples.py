@@ -4,6 +4,7 @@ A stock DataLoader hands `collate_fn` nothing but samples, so a tensor whose bat
 carries a hint. The batch is then the same as on the fast path.
 """
 
+import gc
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._schema.columns import Columns, Groups, Images, Items, Scalars
+from .._schema.columns import Columns, Groups, Images, Items, Scalars, sliced
 from .pixels import UNCHANGED
 from .ragged import Ragged
 from .tensors import offsets_of, to_batch, to_tensor
@@ -25,9 +26,20 @@ _NO_HINT = ("stack", None, None, None)
 
 
 def to_samples(columns: Columns, count: int) -> list[Any]:
+    # Thousands of new tensors would set off full garbage collections, which cost more than making them.
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        return _rows(columns, count)
+    finally:
+        if collects:
+            gc.enable()
+
+
+def _rows(columns: Columns, count: int) -> list[Any]:
     if isinstance(columns, dict | tuple):
         children = [
-            to_samples(child, count) for child in (columns.values() if isinstance(columns, dict) else columns)
+            _rows(child, count) for child in (columns.values() if isinstance(columns, dict) else columns)
         ]
         rows = zip(*children) if children else [()] * count
         if isinstance(columns, dict):
@@ -48,7 +60,7 @@ def to_samples(columns: Columns, count: int) -> list[Any]:
         return _hinted(tensors, "stack" if columns.stack else "list", columns.is_image)
     if isinstance(columns, Groups):
         values = columns.values
-        groups = [to_batch(_sliced(values, *run), UNCHANGED) for run in pairwise(columns.offsets.tolist())]
+        groups = [to_batch(sliced(values, *run), UNCHANGED) for run in pairwise(columns.offsets.tolist())]
         is_image = _holds_images(columns)
         if isinstance(values, Items | Groups):
             _hinted([tensor for group in groups for tensor in _tensors_in(group)], "list", is_image)
@@ -61,7 +73,10 @@ def to_samples(columns: Columns, count: int) -> list[Any]:
 def _tensor_rows(array: np.ndarray) -> list[torch.Tensor]:
     # A slice of a tensor would pickle the whole block, so each row gets a storage of its own.
     wrap = to_tensor if array.dtype.names else torch.from_numpy
-    return list(map(wrap, array)) if array.ndim > 1 else [wrap(array[row, ...]) for row in range(len(array))]
+    if array.ndim > 1:
+        return list(map(wrap, array))
+    scalars: Any = np.nditer(array, ["zerosize_ok"], ["readwrite"], order="C")
+    return list(map(wrap, scalars))
 
 
 def _hinted(
@@ -94,17 +109,6 @@ def _as_images(column: Any) -> Any:
     if isinstance(column, Items):
         return replace(column, is_image=True)
     return column if isinstance(column, Images) else Images(column)
-
-
-def _sliced(column: Any, start: int, stop: int) -> Any:
-    if isinstance(column, Images | Scalars):
-        return type(column)(column.array[start:stop])
-    if isinstance(column, Items):
-        return replace(column, arrays=column.arrays[start:stop])
-    if isinstance(column, Groups):
-        offsets = column.offsets[start : stop + 1]
-        return Groups(_sliced(column.values, offsets[0], offsets[-1]), offsets - offsets[0], column.pad)
-    return column[start:stop]
 
 
 class Gatherer:

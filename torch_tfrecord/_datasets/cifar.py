@@ -107,6 +107,7 @@ class _CifarSource(FixedLengthSource):
         self.listed: list[Any] | None = None
         """The labels as a list, once the user has that and so may change it."""
         self.is_random = is_random(crop, flip)
+        self.copied_bytes = None if pil else cifar.PIXELS
         classes = found.class_names[0 if labels == "coarse" else -1]
         self.attributes |= {"classes": classes, "class_to_idx": {name: n for n, name in enumerate(classes)}}
         if found.variant is cifar.CIFAR100:

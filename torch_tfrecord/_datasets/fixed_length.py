@@ -19,6 +19,7 @@ from .source import Prefetcher, Source
 class FixedLengthSource(Source):
     def __init__(self, store: FixedLengthStore) -> None:
         self._store, self.count, self.record_bytes = store, store.count, store.record_bytes
+        self.copied_bytes = store.record_bytes
         self.attributes = {"files": [file.name for file in store.files]}
 
     def fetch(self, ids: np.ndarray) -> Frames:

@@ -11,13 +11,16 @@ from .._batching.samples import to_samples
 from .._order.hashing import key_of
 from .._order.permutation import permute
 from .._records.faults import RowFault
-from .._schema.columns import Columns, Samples, Scalars
-from ..errors import CorruptRecordError
+from .._schema.columns import Columns, Samples, Scalars, sliced
+from ..errors import CorruptRecordError, TFRecordError
 from .plan import Plan
+from .source import Fetched
 from .tasks import Task
 from .transforms import Map
 
 _STAND_IN_TRIES = 1000
+_MOST_JOINED = 8
+_JOINED_BYTES = 4 << 20
 
 
 class Loaded(NamedTuple):
@@ -32,9 +35,38 @@ class Skipped:
     """Takes the place of a skipped sample, so that steps can still be counted."""
 
 
+def batches_per_task(plan: Plan) -> int:
+    """Handing a small batch from thread to thread costs about as much as making it, so several go together.
+
+    Never where the user's code takes part: that may be slow, or count on how far ahead it runs.
+    """
+    source, batching = plan.source, plan.batching
+    if not batching or source.copied_bytes is None or any(type(step) is Map for step in plan.steps):
+        return 1
+    if type(batching.collate or default_collate) is not Collate:
+        return 1
+    weight = batching.size * max(source.record_bytes, source.copied_bytes // 4)
+    return max(1, min(_MOST_JOINED, _JOINED_BYTES // weight))
+
+
 def load_batch(plan: Plan, task: Task) -> Any:
+    return _batch_of(plan, read(plan, task, at_least=1))
+
+
+def _load_joined(plan: Plan, task: Task) -> Iterator[Any]:
+    try:
+        columns = plan.source.decode(_records_of(plan, task), task.keys)
+    except (RowFault, TFRecordError, OSError):  # Read alone, each batch meets only its own faults.
+        return (load_batch(plan, part) for _, part in task.batches())
+    return (
+        _batch_of(plan, Loaded(sliced(columns, rows.start, rows.stop), part.ids, part.keys))
+        for rows, part in task.batches()
+    )
+
+
+def _batch_of(plan: Plan, loaded: Loaded) -> Any:
     assert plan.batching
-    loaded, collate = read(plan, task, at_least=1), plan.batching.collate or default_collate
+    collate = plan.batching.collate or default_collate
     needs_samples = type(loaded.columns) is Samples or any(type(step) is Map for step in plan.sample_steps)
     if type(collate) is Collate and not needs_samples:
         columns = loaded.columns
@@ -51,7 +83,7 @@ def load_batch(plan: Plan, task: Task) -> Any:
 def load_steps(plan: Plan, task: Task, keep_count: bool) -> Iterable[Any]:
     """A value for each step. A bad sample gets a stand-in with `keep_count`, and is `Skipped` without."""
     if plan.batching:
-        return (load_batch(plan, task),)
+        return _load_joined(plan, task) if task.cuts else (load_batch(plan, task),)
     loaded = read(plan, task, at_least=len(task.ids) if keep_count else 0)
     samples = samples_of(plan, loaded)
     return samples if loaded.kept is None else (next(samples) if kept else Skipped for kept in loaded.kept)
@@ -76,8 +108,7 @@ def _transformed(plan: Plan, samples: list[Any], loaded: Loaded) -> Iterator[Any
 
 def read(plan: Plan, task: Task, at_least: int) -> Loaded:
     """Where skipping would leave fewer than `at_least` records, good ones stand in for bad ones."""
-    source = plan.source
-    records = source.fetch(task.ids) if task.fetched is None else task.fetched[task.rows]
+    source, records = plan.source, _records_of(plan, task)
     try:
         return Loaded(source.decode(records, task.keys), task.ids, task.keys)
     except RowFault as fault:
@@ -107,6 +138,10 @@ def read(plan: Plan, task: Task, at_least: int) -> Loaded:
     except RowFault as fault:
         raise fault.located(source.locate(int(ids[fault.row]))) from None
     return Loaded(columns, ids, keys, kept)
+
+
+def _records_of(plan: Plan, task: Task) -> Fetched:
+    return plan.source.fetch(task.ids) if task.fetched is None else task.fetched[task.rows]
 
 
 def _stand_in(plan: Plan, task: Task, row: int) -> int:

@@ -1,12 +1,14 @@
 """One reader's pass over a plan."""
 
-from collections.abc import Callable, Generator, Iterable
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from .._order.schedule import Cursor
-from .loading import load_steps
+from .loading import batches_per_task, load_steps
 from .plan import Plan
 from .ranks import Shard
 from .tasks import Task, tasks_of
@@ -32,17 +34,34 @@ def read_steps(
         values = load_steps(plan, task, keep_count)
         return (finish(value) for value in values) if finish else values
 
-    return run_tasks(plan, cursor, reader, load)
+    return run_tasks(plan, cursor, reader, load, batches_per_task(plan) if reader.threads else 1)
 
 
 def run_tasks(
-    plan: Plan, cursor: Cursor, reader: Reader, load: Callable[[Task], Iterable[Any]]
+    plan: Plan, cursor: Cursor, reader: Reader, load: Callable[[Task], Iterable[Any]], batches: int = 1
 ) -> Generator[Any, None, None]:
     schedule = plan.schedule(reader.shard, reader.workers)
-    function = (lambda task: list(load(task))) if reader.threads else load
+    function = partial(_made_now, load) if reader.threads else load
     with closing(plan.source.prefetcher(max(1, reader.threads), bool(plan.order.window))) as prefetcher:
-        tasks = tasks_of(plan, schedule, cursor, reader.worker, reader.workers, prefetcher)
+        tasks = tasks_of(plan, schedule, cursor, reader.worker, reader.workers, prefetcher, batches)
         results = map_ahead(function, tasks, reader.threads, reader.depth, prefetcher.close)
         with closing(results):
             for values in results:
                 yield from values
+
+
+def _made_now(load: Callable[[Task], Iterable[Any]], task: Task) -> Iterable[Any]:
+    """The task's values. An error waits until those before it have been handed out."""
+    values: deque[Any] = deque()
+    try:
+        values.extend(load(task))
+    except Exception as error:
+        return _handed_out(values, error)
+    return _handed_out(values, None)
+
+
+def _handed_out(values: deque[Any], error: Exception | None) -> Iterator[Any]:
+    while values:
+        yield values.popleft()
+    if error:
+        raise error

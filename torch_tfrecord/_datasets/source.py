@@ -20,6 +20,8 @@ class Source(ABC):
     count: int
     record_bytes: int = 1
     """On average, as stored."""
+    copied_bytes: int | None = None
+    """Where decoding is little more than a copy: about the size of a decoded record."""
     block_starts: np.ndarray | None = None
     """For a source that is read in blocks: the first id of each, then `count`."""
     records_staged = 0

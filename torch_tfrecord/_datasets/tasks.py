@@ -20,7 +20,7 @@ _GROUP_BYTES = 1 << 20
 
 
 class Task(NamedTuple):
-    """One batch, or for an unbatched plan a group of samples."""
+    """One batch or a few small ones, or for an unbatched plan a group of samples."""
 
     ids: np.ndarray
     keys: np.ndarray | None
@@ -28,24 +28,40 @@ class Task(NamedTuple):
     rows: slice = slice(None)
     """Which of `fetched` are this task's."""
     epoch: int = 0
+    cuts: tuple[int, ...] = ()
+    """For several batches: the row at which each but the first begins."""
+
+    def batches(self) -> Iterator[tuple[slice, "Task"]]:
+        """Each batch's rows in this task, and a task for it alone."""
+        for start, stop in pairwise([0, *self.cuts, len(self.ids)]):
+            own, rows = slice(start, stop), slice(self.rows.start + start, self.rows.start + stop)
+            keys = None if self.keys is None else self.keys[own]
+            yield own, Task(self.ids[own], keys, self.fetched, rows, self.epoch)
 
 
 def tasks_of(
-    plan: Plan, schedule: Schedule, cursor: Cursor, worker: int, workers: int, prefetcher: Prefetcher
+    plan: Plan,
+    schedule: Schedule,
+    cursor: Cursor,
+    worker: int,
+    workers: int,
+    prefetcher: Prefetcher,
+    batches: int,
 ) -> Generator[Task, None, None]:
+    """Each has up to `batches` batches."""
     source = plan.source
-    size = (
-        _CHUNK_RECORDS
-        if source.block_starts is None
-        else min(_CHUNK_RECORDS, _CHUNK_BYTES // source.record_bytes)
-    )
+    size = _CHUNK_RECORDS
+    if source.block_starts is not None:  # A chunk keeps its blocks in memory, and costs time for each.
+        size = min(size, max(_CHUNK_BYTES // source.record_bytes, plan.order.window // 4))
     group = max(1, min(_GROUP_RECORDS, _GROUP_BYTES // source.record_bytes))
     for chunk, fetched in _prefetched(plan, schedule.chunks(cursor, worker, workers, size), prefetcher):
         ids, keys = chunk.ids, plan.keys(chunk.ids, chunk.passes)
         ends = chunk.ends if plan.batching else [*range(group, len(ids), group), len(ids)]
-        for start, stop in pairwise([0, *ends]):
-            rows = slice(start, stop)
-            yield Task(ids[rows], None if keys is None else keys[rows], fetched, rows, cursor.epoch)
+        for first in range(0, len(ends), batches):
+            *inner, stop = ends[first : first + batches]
+            rows = slice(ends[first - 1] if first else 0, stop)
+            cuts = tuple(end - rows.start for end in inner)
+            yield Task(ids[rows], None if keys is None else keys[rows], fetched, rows, cursor.epoch, cuts)
 
 
 def _prefetched(

@@ -55,6 +55,8 @@ class RecordSource(Source):
             spec = self._survey.features() if self._survey else _copied(features)
             self._parser = Parser(spec, is_closed=features is None, is_inferred=bool(self._survey))
             self.is_random = self._parser.is_random
+            if self._parser.only_copies:
+                self.copied_bytes = self._parser.dense_bytes
         self.attributes = {
             "features": self._parser.features if self._parser else None,
             "files": [file.name for file in store.catalog.files],

@@ -3,7 +3,7 @@
 Columns gathered from samples hold tensors where these hold arrays.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -51,3 +51,23 @@ Column = np.ndarray | list | Images | Scalars | Items | Groups
 
 Columns = Any
 """A column, or a dict or tuple of `Columns`."""
+
+
+def sliced(columns: Columns, start: int, stop: int) -> Columns:
+    """Those rows, sharing memory."""
+    if isinstance(columns, dict):
+        rows = slice(start, stop)
+        return {
+            name: child[rows] if type(child) is np.ndarray else sliced(child, start, stop)
+            for name, child in columns.items()
+        }
+    if isinstance(columns, tuple):
+        return tuple(sliced(child, start, stop) for child in columns)
+    if isinstance(columns, Images | Scalars):
+        return type(columns)(columns.array[start:stop])
+    if isinstance(columns, Items):
+        return replace(columns, arrays=columns.arrays[start:stop])
+    if isinstance(columns, Groups):
+        offsets = columns.offsets[start : stop + 1]
+        return Groups(sliced(columns.values, offsets[0], offsets[-1]), offsets - offsets[0], columns.pad)
+    return columns[start:stop]

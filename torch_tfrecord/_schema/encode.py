@@ -6,7 +6,6 @@ list for an unset kind; or a flat int64 or float32 array.
 
 import warnings
 from collections.abc import Callable, Mapping
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,7 @@ def encoder_for(features: Features | None) -> Callable[[Mapping[str, Any]], byte
     if features is None:
         return _encode_freely
     is_flat = all(isinstance(spec, Spec) and spec._writes_one_value for spec in features.values())
-    return _FlatEncoder(features) if is_flat else _SpecEncoder(features)
+    return _flat_encoder(features) if is_flat and _native.core else _SpecEncoder(features)
 
 
 def _encode_freely(sample: Mapping[str, Any]) -> bytes:
@@ -64,31 +63,13 @@ class _SpecEncoder:
         return frame_of(features, lists if self._has_lists else None)
 
 
-class _FlatEncoder:
-    """Skips the values whose type alone shows that they fit, which in a table is most of them."""
-
-    def __init__(self, features: Features) -> None:
-        self._features, self._general = dict(features), _SpecEncoder(features)
-        self._keys = list(features)
-        self._to_encode = lru_cache(64)(self._find_to_encode)
-
-    def _find_to_encode(self, *types: type) -> list[tuple[str, Callable[[Any], Any]]]:
-        specs = zip(self._features.items(), types)
-        return [(key, spec._encode) for (key, spec), kind in specs if kind not in spec._plain_types]
-
-    def __call__(self, sample: Mapping[str, Any]) -> bytes:
-        if list(sample) == self._keys:
-            features = dict(sample)
-        elif sample.keys() == self._features.keys():
-            features = {key: sample[key] for key in self._keys}
-        else:
-            return self._general(sample)
-        try:
-            for key, encode in self._to_encode(*map(type, features.values())):
-                features[key] = encode(features[key])
-        except _BAD_VALUE:
-            return self._general(sample)  # It names the feature.
-        return frame_of(features, None)
+def _flat_encoder(features: Features) -> Callable[[Mapping[str, Any]], bytes]:
+    """The C core calls a spec only for values whose type and shape do not already show that they fit."""
+    general, encode_fields = _SpecEncoder(features), _native.core.encode_fields
+    fields = tuple(
+        (key, spec._plain_types, spec._encode, spec._stored_as_is) for key, spec in features.items()
+    )
+    return lambda sample: (type(sample) is dict and encode_fields(sample, fields)) or general(sample)
 
 
 def frame_of(features: dict[str, Any], lists: dict[str, Any] | None) -> bytes:

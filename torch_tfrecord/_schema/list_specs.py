@@ -25,6 +25,7 @@ class FixedLenFeature(Spec):
     shape: Any
     dtype: Any
     default_value: Any = None
+    _only_copies = True
 
     def __post_init__(self) -> None:
         shape, dtype = checked_shape(self.shape), dtype_name(self.dtype)
@@ -93,6 +94,7 @@ class VarLenFeature(Spec):
     _: KW_ONLY
     shape: Any = ()
     pad: Any = None
+    _only_copies = True
 
     def __post_init__(self) -> None:
         self._set(shape=checked_shape(self.shape), dtype=dtype_name(self.dtype))
@@ -148,7 +150,7 @@ class FeatureList(Spec):
     def __post_init__(self) -> None:
         if not isinstance(self.spec, Spec) or isinstance(self.spec, FeatureList):
             raise TypeError(f"FeatureList takes the spec of one step, found {self.spec!r}")
-        self._set(_is_random=self.spec._is_random)
+        self._set(_is_random=self.spec._is_random, _only_copies=self.spec._only_copies)
         dtype = getattr(self.spec, "dtype", None)
         if self.pad is not None and dtype and not dtype.startswith(("complex", "float8")):
             self._set(pad=_checked_pad(self.pad, dtype))

@@ -26,6 +26,9 @@ class Parser:
             self._slots += [replace(slot, is_exact=is_inferred) for slot in spec._slots("/".join(path))]
             self._leaves.append((path, None if spec._is_direct else spec, first, len(self._slots)))
         self.is_random = any(spec._is_random for _, spec in leaves(features))
+        self.only_copies = all(spec._only_copies for _, spec in leaves(features))
+        self.dense_bytes = sum(slot.dense.row_bytes for slot in self._slots if slot.dense)
+        """Of one record's features of a fixed size."""
         self._ragged = [number for number, slot in enumerate(self._slots) if not slot.dense]
         self._compiled: object = None
 
@@ -53,12 +56,11 @@ class Parser:
     def _parse_natively(self, frames: Frames) -> list[Any] | None:
         if self._compiled is None:
             self._compiled = _native.core.compile(tuple(map(_native_slot, self._slots)), self._is_closed)
-            self._row_bytes = sum(slot.dense.row_bytes for slot in self._slots if slot.dense)
         rows = len(frames)
         # A wrong shape must be reported, not allocated: a value takes at least an eighth of its size.
-        if self._row_bytes * rows > 1 << 28 and self._row_bytes * rows > 8 * frames.spans[:, 2].sum():
+        if self.dense_bytes * rows > 1 << 28 and self.dense_bytes * rows > 8 * frames.spans[:, 2].sum():
             return None
-        empty = np.empty if self._row_bytes * rows < _buffers.SMALLEST_POOLED else _buffers.empty
+        empty = np.empty if self.dense_bytes * rows < _buffers.SMALLEST_POOLED else _buffers.empty
         parsed: list[Any] = [
             slot.dense and empty((rows, *slot.dense.shape), slot.dense.dtype) for slot in self._slots
         ]

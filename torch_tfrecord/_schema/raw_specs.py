@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,6 +26,7 @@ class RawFeature(Spec):
 
     shape: Any
     dtype: Any
+    _only_copies = True
 
     def __post_init__(self) -> None:
         self._set(shape=checked_shape(self.shape, is_raw=True), dtype=dtype_name(self.dtype))
@@ -62,12 +62,11 @@ class RawFeature(Spec):
         return Items(arrays)
 
     def _encode(self, value: Any) -> Any:
-        is_as_stored = type(value) is np.ndarray and (value.shape, value.dtype) == self._as_stored
-        return (value if is_as_stored else self._stored(value)).tobytes()
+        return self._stored(value).tobytes()
 
-    @cached_property
-    def _as_stored(self) -> tuple[tuple[int, ...], np.dtype]:
-        return self.shape, numpy_dtype(self.dtype)
+    @property
+    def _stored_as_is(self) -> tuple[type, str, tuple[int, ...]]:
+        return np.ndarray, np.empty(0, numpy_dtype(self.dtype)).data.format, self.shape
 
     @property
     def _writes_one_value(self) -> bool:
@@ -145,6 +144,7 @@ class RawImageFeature(RawFeature):
         self._set(
             layout=layout, size=checked_size(size), crop=crop, flip=flip, _is_random=is_random(crop, flip)
         )
+        self._set(_only_copies=size is None)
 
     def _decode(self, parsed: list[Any], context: Context) -> Column:
         stored = super()._decode(parsed, context)

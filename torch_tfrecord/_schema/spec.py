@@ -19,6 +19,8 @@ class Spec(ABC):
     """Whether `_decode` needs `Context.keys`."""
     _is_direct = False
     """Whether the array of the only slot is already the column, so that `_decode` can be skipped."""
+    _only_copies = False
+    """Whether decoding is cheap and makes little more than was stored, so that batches can share a call."""
     _plain_types: tuple[type, ...] = ()
     """Values of exactly these types need no `_encode`."""
 
@@ -35,6 +37,11 @@ class Spec(ABC):
 
     def _write(self, key: str, value: Any, features: dict[str, Any], lists: dict[str, Any]) -> None:
         features[key] = self._encode(value)
+
+    @property
+    def _stored_as_is(self) -> tuple[type, str, tuple[int, ...]] | None:
+        """The type, buffer format and shape of an array whose bytes are the stored value."""
+        return None
 
     @property
     def _writes_one_value(self) -> bool:

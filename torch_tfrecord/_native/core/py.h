@@ -23,6 +23,7 @@ PyObject *py_gather(PyObject *module, PyObject *args);
 PyObject *py_compile(PyObject *module, PyObject *args);
 PyObject *py_parse(PyObject *module, PyObject *args);
 PyObject *py_encode(PyObject *module, PyObject *args);
+PyObject *py_encode_fields(PyObject *module, PyObject *args);
 PyObject *py_frame(PyObject *module, PyObject *payload);
 
 #endif

@@ -12,6 +12,8 @@ static PyMethodDef functions[] = {
      "parse(schema, holders, spans, dense) -> list | None: read, check and parse a batch."},
     {"encode", py_encode, METH_VARARGS,
      "encode(features, lists) -> bytes | None: a framed Example, if every value is of a plain type."},
+    {"encode_fields", py_encode_fields, METH_VARARGS,
+     "encode_fields(sample, fields) -> bytes | None: the same, for a dict with exactly these fields' keys."},
     {"frame", py_frame, METH_O, "frame(payload) -> bytes"},
     {NULL, NULL, 0, NULL},
 };

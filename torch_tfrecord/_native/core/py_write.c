@@ -126,22 +126,78 @@ static bool put_map(Vector *out, int field, PyObject *values, bool (*put_value)(
     return ok && end_field(out, map);
 }
 
-PyObject *py_encode(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *features, *lists, *result;
-    if (!PyArg_ParseTuple(args, "O!O", &PyDict_Type, &features, &lists)) return NULL;
+static bool begin_frame(Vector *out) {
     const uint8_t blank[HEADER_SIZE] = {0};
-    Vector out = {0};
-    if (vector_reserve(&out, 8192) && vector_append(&out, blank, HEADER_SIZE) &&
-        put_map(&out, 1, features, put_feature) && (!PyDict_Check(lists) || put_map(&out, 2, lists, put_steps)) &&
-        vector_append(&out, blank, 4)) {
-        seal_frame(out.data, out.size - FRAMING_SIZE);
-        result = PyBytes_FromStringAndSize((const char *)out.data, (Py_ssize_t)out.size);
-    } else {
+    return vector_reserve(out, 8192) && vector_append(out, blank, HEADER_SIZE);
+}
+
+/* Frees `out`. A failure gives None, since Python will meet it again and explain it. */
+static PyObject *end_frame(Vector *out, bool ok) {
+    PyObject *result = NULL;
+    if (ok && vector_append(out, &(uint32_t){0}, 4)) {
+        seal_frame(out->data, out->size - FRAMING_SIZE);
+        result = PyBytes_FromStringAndSize((const char *)out->data, (Py_ssize_t)out->size);
+    } else if (!PyErr_Occurred() || PyErr_ExceptionMatches(PyExc_Exception)) {
         PyErr_Clear();
         result = Py_NewRef(Py_None);
     }
-    free(out.data);
+    free(out->data);
     return result;
+}
+
+PyObject *py_encode(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *features, *lists;
+    if (!PyArg_ParseTuple(args, "O!O", &PyDict_Type, &features, &lists)) return NULL;
+    Vector out = {0};
+    return end_frame(&out, begin_frame(&out) && put_map(&out, 1, features, put_feature) &&
+                               (!PyDict_Check(lists) || put_map(&out, 2, lists, put_steps)));
+}
+
+/* The items of a field. RAW is None, or the type, buffer format and shape of an array that is stored as it is. */
+enum { KEY, PLAIN_TYPES, ENCODE, RAW };
+
+static bool borrow_as_stored(PyObject *value, PyObject *raw, Py_buffer *array) {
+    if (raw == Py_None || (PyObject *)Py_TYPE(value) != PyTuple_GetItem(raw, 0)) return false;
+    if (PyObject_GetBuffer(value, array, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) < 0) return PyErr_Clear(), false;
+    PyObject *shape = PyTuple_GetItem(raw, 2);
+    bool fits = !PyUnicode_CompareWithASCIIString(PyTuple_GetItem(raw, 1), array->format) &&
+                array->ndim == PyTuple_Size(shape);
+    for (int i = 0; fits && i < array->ndim; i++) fits = array->shape[i] == PyLong_AsSsize_t(PyTuple_GetItem(shape, i));
+    if (!fits) PyBuffer_Release(array);
+    return fits;
+}
+
+static bool put_field_value(Vector *out, PyObject *field, PyObject *given) {
+    Py_buffer array;
+    bool is_raw = borrow_as_stored(given, PyTuple_GetItem(field, RAW), &array);
+    bool as_it_is = is_raw || PySequence_Contains(PyTuple_GetItem(field, PLAIN_TYPES), (PyObject *)Py_TYPE(given)) == 1;
+    PyObject *value = as_it_is ? Py_NewRef(given) : PyObject_CallFunctionObjArgs(PyTuple_GetItem(field, ENCODE), given, NULL);
+    bool ok = value != NULL;
+    if (ok && value != Py_None) {
+        size_t entry, body, list;
+        ok = begin_field(out, 1, &entry) && put_text(out, 1, PyTuple_GetItem(field, KEY)) && begin_field(out, 2, &body) &&
+             (is_raw ? begin_field(out, BYTES, &list) && put_field(out, 1, array.buf, (size_t)array.len) && end_field(out, list)
+                     : put_feature(out, value)) &&
+             end_field(out, body) && end_field(out, entry);
+    }
+    if (is_raw) PyBuffer_Release(&array);
+    Py_XDECREF(value);
+    return ok;
+}
+
+PyObject *py_encode_fields(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *sample, *fields;
+    if (!PyArg_ParseTuple(args, "O!O!", &PyDict_Type, &sample, &PyTuple_Type, &fields)) return NULL;
+    Vector out = {0};
+    size_t map;
+    bool ok = PyDict_Size(sample) == PyTuple_Size(fields) && begin_frame(&out) && begin_field(&out, 1, &map);
+    for (Py_ssize_t i = 0; ok && i < PyTuple_Size(fields); i++) {
+        PyObject *field = PyTuple_GetItem(fields, i);
+        PyObject *value = Py_XNewRef(PyDict_GetItemWithError(sample, PyTuple_GetItem(field, KEY)));
+        ok = value && put_field_value(&out, field, value);
+        Py_XDECREF(value);
+    }
+    return end_frame(&out, ok && end_field(&out, map));
 }
 
 PyObject *py_frame(PyObject *Py_UNUSED(module), PyObject *payload) {
