@@ -10,7 +10,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +39,7 @@ def parse_arguments() -> argparse.Namespace:
         )
     add("--scale", type=float, default=1.0, help="multiplies the records and the time; 0.05 is a smoke run")
     add("--seconds", type=float, default=2.0, help="least time for which Loader, tf.data and DALI are timed")
+    add("--rounds", type=int, default=1, help="measure this many times, in turns, and keep the median")
     add(
         "--cores",
         type=int,
@@ -114,8 +117,19 @@ def measure(options: argparse.Namespace, mode: str, workload: str, name: str) ->
             return result
         # The run above has warmed the page cache and left an index, which `unindexed` must not see.
         runs = [once(f"{cache}/new-{run}" if name == "unindexed" else cache) for run in range(3)]
-    failures = [run for run in runs if "error" in run]
-    return failures[0] if failures else sorted(runs, key=lambda run: run["value"])[1]
+    return median_of(runs)
+
+
+def median_of(results: list[Json]) -> Json:
+    """The first that has no value, if there is one."""
+    failures = [result for result in results if "value" not in result]
+    return failures[0] if failures else sorted(results, key=lambda result: result["value"])[len(results) // 2]
+
+
+def processor_ticks() -> tuple[int, int]:
+    """Those that the machine worked, and those that a hypervisor withheld from it."""
+    user, nice, system, _, _, hard, soft, stolen = map(int, Path("/proc/stat").read_text().split()[1:9])
+    return user + nice + system + hard + soft, stolen
 
 
 def describe_run(options: argparse.Namespace) -> Json:
@@ -130,6 +144,7 @@ def describe_run(options: argparse.Namespace) -> Json:
         "python": platform.python_version(),
         "load_at_start": os.getloadavg()[0],
         "scale": options.scale,
+        "rounds": options.rounds,
         "results": {},
     }
 
@@ -148,12 +163,21 @@ def main() -> int:
         return 1
 
     run = describe_run(options)
-    for number, (mode, workload, contender) in enumerate(jobs, 1):
-        result = run["results"][f"{mode}/{workload}/{contender}"] = measure(
-            options, mode, workload, contender
-        )
+    # The contenders of a workload take turns, so that a machine whose speed drifts treats them alike.
+    groups = [list(group) for _, group in groupby(jobs, lambda job: job[1])]
+    turns = [job for group in groups for job in group * options.rounds]
+    rounds, ticks = defaultdict(list), processor_ticks()
+    for number, (mode, workload, contender) in enumerate(turns, 1):
+        key, result = f"{mode}/{workload}/{contender}", measure(options, mode, workload, contender)
+        rounds[key].append(result)
+        run["results"][key] = {
+            **median_of(rounds[key]),
+            "rounds": [each.get("value") for each in rounds[key]],
+        }
+        worked, stolen = (now - before for now, before in zip(processor_ticks(), ticks))
+        run["stolen"] = stolen / max(1, worked + stolen)
         print(
-            f"[{number:>2}/{len(jobs)}] {workload:<8}{mode:<12}{contender:<12}{report.summary(result)}",
+            f"[{number:>2}/{len(turns)}] {workload:<8}{mode:<12}{contender:<12}{report.summary(result)}",
             flush=True,
         )
         output.write_text(json.dumps(run, indent=1))

@@ -98,10 +98,7 @@ SECTIONS = {
 def measurements(
     sections: Collection[str], workloads: Collection[str], contenders: Collection[str]
 ) -> list[tuple[str, str, str]]:
-    """Each (mode, workload, contender) that the sections need, once.
-
-    A workload's are run together, so that a machine whose speed drifts treats them alike.
-    """
+    """Each (mode, workload, contender) that the sections need, once, in the order of the workloads."""
     wanted = (
         (section.mode, workload, contender)
         for workload in workloads

@@ -76,6 +76,7 @@ def _machine(run: Json) -> str:
     return (
         f"{len(run['cores'])} cores of {run['cpu']}, {run['memory_bytes'] / 2**30:.0f} GiB, {run['system']}, "
         f"Python {run['python']}, {', '.join(' '.join(pair) for pair in sorted(versions))}; {run['date']}."
+        + f" The hypervisor withheld {run.get('stolen', 0):.0%} of the processor time asked for."
         + ("" if run["scale"] == 1 else f" Workloads at {run['scale']:g} of their size.")
     )
 
