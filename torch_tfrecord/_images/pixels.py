@@ -1,5 +1,7 @@
 """Changes the layout, channel order and type of uint8 images in one pass."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from .. import _native
@@ -27,8 +29,8 @@ def convert_pixels(
     scaled = multiply is not None or add is not None
     if scaled and target.dtype == np.uint8:
         raise ValueError("multiply and add need a float32 target")
-    multiply = np.ones(channels, np.float32) if multiply is None else _factors(multiply, channels)
-    add = np.zeros(channels, np.float32) if add is None else _factors(add, channels)
+    multiply = _repeated(1, channels) if multiply is None else _factors(multiply, channels)
+    add = _repeated(0, channels) if add is None else _factors(add, channels)
     reverse = reverse_channels and channels >= 3
 
     if _native.imaging is not None:
@@ -41,6 +43,11 @@ def convert_pixels(
             np.add(plane.astype(np.float32) * multiply[channel], add[channel], out=target[:, channel])
         else:
             target[:, channel] = plane
+
+
+@lru_cache(16)
+def _repeated(value: int, channels: int) -> np.ndarray:
+    return np.full(channels, value, np.float32)
 
 
 def _factors(values: np.ndarray, channels: int) -> np.ndarray:
