@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -192,3 +194,22 @@ def test_stateful_dataloader_refuses_other_data_and_other_ranks(stateful, source
         restored.load_state_dict(loader.state_dict())
         with pytest.raises(ValueError, match=message):
             iter(restored)
+
+
+@pytest.mark.parametrize("context", ["spawn", "forkserver"])
+def test_the_first_workers_of_a_process_may_be_spawned(context, tmp_path):
+    script = f"""
+import numpy as np, torch_tfrecord as ttr
+from torch.utils.data import DataLoader
+
+features = {{"x": ttr.RawImageFeature((8, 8, 3), crop=ttr.RandomCrop(2))}}
+with ttr.TFRecordWriter("data", features) as writer:
+    for _ in range(13):
+        writer.write({{"x": np.arange(192).reshape(8, 8, 3)}})
+for kind in ttr.TFRecordMapDataset, ttr.TFRecordDataset:
+    dataset = kind("data", features, on_error="skip")
+    loader = DataLoader(dataset, 13, num_workers=1, multiprocessing_context="{context}")
+    (first,), (second,) = loader, loader
+    assert not first["x"].equal(second["x"])
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

@@ -4,7 +4,7 @@ import os
 import threading
 import weakref
 from itertools import count
-from multiprocessing import context, sharedctypes
+from multiprocessing import context, heap
 from typing import Any
 
 import numpy as np
@@ -41,8 +41,9 @@ class SharedInts:
     def _share(self) -> None:
         array = self.array
         if self._block is None:
-            self._block = sharedctypes.RawArray("B", max(1, array.nbytes))
-            self._array = np.frombuffer(self._block, array.dtype, len(array))
+            # Not a RawArray: a pickler that is already at work cannot send an array type made after it.
+            self._block = heap.BufferWrapper(max(1, array.nbytes))
+            self._array = np.frombuffer(self._block.create_memoryview(), array.dtype, len(array))
             self._array[:] = array
         self.launch = next(self._launches)
 
@@ -57,7 +58,7 @@ class SharedInts:
             self._adopt(state[0], None, os.getpid(), 0)
         else:
             block, dtype, size, owner, launch = state
-            self._adopt(np.frombuffer(block, dtype, size), block, owner, launch)
+            self._adopt(np.frombuffer(block.create_memoryview(), dtype, size), block, owner, launch)
 
 
 def _share_all() -> None:
