@@ -1,5 +1,7 @@
 import gc
+import os
 import threading
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -204,3 +206,14 @@ def test_the_garbage_collector_is_left_as_it_was(switch, dataset):
         assert gc.isenabled() == (switch is gc.enable)
     finally:
         gc.enable()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_child_forked_while_threads_make_samples_collects_garbage(tmp_path):
+    dataset = ttr.TFRecordDataset(write(tmp_path / "data", [dict.fromkeys("abcdefgh", 1)] * 1024))
+    statuses = []
+    for _ in islice(ttr.Loader(dataset.repeat().map(dict), 1024, num_threads=2), 20):
+        if not (child := os.fork()):
+            os._exit(not gc.isenabled())
+        statuses.append(os.waitpid(child, 0)[1])
+    assert statuses == [0] * 20

@@ -4,7 +4,6 @@ A stock DataLoader hands `collate_fn` nothing but samples, so a tensor whose bat
 carries a hint. The batch is then the same as on the fast path.
 """
 
-import gc
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -15,6 +14,7 @@ import numpy as np
 import torch
 
 from .._schema.columns import Columns, Groups, Images, Items, Scalars, sliced
+from .garbage import collection_paused
 from .pixels import UNCHANGED
 from .ragged import Ragged
 from .tensors import offsets_of, to_batch, to_tensor
@@ -26,14 +26,8 @@ _NO_HINT = ("stack", None, None, None)
 
 
 def to_samples(columns: Columns, count: int) -> list[Any]:
-    # Thousands of new tensors would set off full garbage collections, which cost more than making them.
-    collects = gc.isenabled()
-    gc.disable()
-    try:
+    with collection_paused():
         return _rows(columns, count)
-    finally:
-        if collects:
-            gc.enable()
 
 
 def _rows(columns: Columns, count: int) -> list[Any]:
