@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import subprocess
@@ -13,7 +14,11 @@ from torch_tfrecord import tools
 
 
 def contents(folder):
-    return {str(p.relative_to(folder)): p.read_bytes() for p in sorted(folder.rglob("*")) if p.is_file()}
+    return {
+        str(p.relative_to(folder)): p.read_bytes()
+        for p in sorted(folder.rglob("*"))
+        if p.is_file() and p.name != ".torch_tfrecord-images"
+    }
 
 
 def values(files):
@@ -62,7 +67,7 @@ def test_names_from_a_file_stay_inside_the_destination(pictures, tmp_path):
     path = write(tmp_path / "a", ({"image": image, "label_name": name, "filename": name} for name in names))
     before = set(tmp_path.rglob("*"))
     tools.convert(path, tmp_path / "out", to="images")
-    new = [p for p in set(tmp_path.rglob("*")) - before if p.is_file()]
+    new = [p for p in set(tmp_path.rglob("*")) - before if p.is_file() and p.name != ".torch_tfrecord-images"]
     assert {p.parent.parent for p in new} == {tmp_path / "out"} and len({p.parent for p in new}) == len(names)
 
 
@@ -202,7 +207,8 @@ def test_a_killed_conversion_resumes_only_as_the_same_job(tmp_path, is_changed):
     words = ["convert", source, dest, "--shards=5", "--compression=gzip", "--shuffle", "-j1"]
     assert subprocess.run([sys.executable, "-c", KILLED, *words]).returncode == -9
     report = tools.verify(dest.parent)
-    assert (report.ok, report.files, report.records) == (True, 2, 240)
+    assert (report.files, report.records) == (2, 240)
+    assert {fault.reason.partition(":")[0] for fault in report.faults} == {"it is missing"}
     with pytest.raises(FileExistsError, match="another source or options"):
         tools.convert(source, dest, seed=1, **options)
     if is_changed:
@@ -276,3 +282,63 @@ def test_tensorflow_reads_the_shards(corpus, tmp_path, tensorflow_python):
     done = subprocess.run([tensorflow_python, "-c", TENSORFLOW, tmp_path], capture_output=True, check=True)
     original = ttr.CifarBinaryDataset(corpus / "cifar10-fake-tfds")
     assert json.loads(done.stdout) == plain([list(original[n]) for n in range(10)]) * 3
+
+
+def picture_records(path, classes):
+    stream = io.BytesIO()
+    Image.new("RGB", (4, 4)).save(stream, "PNG")
+    return write(path, [{"image": stream.getvalue(), "label": n, "label_name": name} for n, name in classes])
+
+
+@pytest.mark.parametrize("name", ["20240101_120000.jpg", "000000000001.jpg"])
+@pytest.mark.parametrize("converted_before", [False, True])
+def test_force_never_removes_the_users_own_images(name, converted_before, tmp_path):
+    source, out = picture_records(tmp_path / "data", [(0, "cat"), (1, "dog")]), tmp_path / "out"
+    if converted_before:
+        tools.convert(source, out, to="images")
+    (out / "cat").mkdir(parents=True, exist_ok=True)
+    (out / "cat" / name).write_bytes(b"mine")
+    before = contents(out)
+    with pytest.raises(FileExistsError, match="no conversion to here wrote it"):
+        tools.convert(source, out, to="images", force=True)
+    assert contents(out) == before
+
+
+def test_force_replaces_converted_images_and_follows_no_link(tmp_path):
+    out, elsewhere = tmp_path / "out", tmp_path / "elsewhere"
+    tools.convert(picture_records(tmp_path / "data", [(0, "cat"), (1, "dog")]), out, to="images")
+    elsewhere.mkdir()
+    (elsewhere / "00000000.png").write_bytes(b"mine")
+    (out / "link").symlink_to(elsewhere)
+    tools.convert(picture_records(tmp_path / "data", [(0, "owl")]), out, to="images", force=True)
+    assert sorted(path.name for path in out.glob("[!.]*")) == ["link", "owl"]
+    assert contents(elsewhere) == {"00000000.png": b"mine"}
+
+
+def test_classes_that_share_a_name_stay_apart(tmp_path):
+    source = picture_records(tmp_path / "data", [(134, "crane"), (1, "owl"), (517, "crane"), (1, "owl")])
+    tools.convert(source, tmp_path / "out", to="images", shards=2)
+    assert sorted(path.name for path in (tmp_path / "out").glob("[!.]*")) == ["crane-134", "crane-517", "owl"]
+
+
+def test_splits_taken_for_classes_warn(tmp_path):
+    for split in "train", "val":
+        (tmp_path / "in" / split / "cat").mkdir(parents=True)
+        Image.new("RGB", (4, 4)).save(tmp_path / "in" / split / "cat" / "a.png")
+    with pytest.warns(UserWarning, match="look like splits"):
+        tools.convert(tmp_path / "in", tmp_path / "out")
+
+
+def test_a_bare_bucket_is_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    done = tools.convert(write(tmp_path / "data", [{"id": 1}]), "memory://bare-bucket")
+    assert done.paths == ["memory://bare-bucket/data-00000-of-00001"] and os.listdir() == ["data"]
+    with pytest.raises(IsADirectoryError):
+        ttr.TFRecordWriter("s3://data", storage_options={"endpoint_url": "http://127.0.0.1:1"})
+
+
+def test_a_dotted_column_name_is_no_path(tmp_path):
+    pa, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    parquet.write_table(pa.table({"a.b": [1], "a": [{"b": 2}]}), tmp_path / "table")
+    done = tools.convert(tmp_path / "table", tmp_path / "out", features=["a.b"])
+    assert list(tools.head(done.paths)) == [{"a.b": [1]}]

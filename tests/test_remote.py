@@ -9,6 +9,7 @@ from importlib import import_module
 
 import pytest
 from layouts import add_sidecars, add_tfds_metadata
+from PIL import Image
 from stores import WITH_RANGES
 from support import ID, ids_of, write, write_ids
 from torch.utils.data import DataLoader
@@ -287,3 +288,27 @@ def test_http_servers_that_say_less_or_more(store, quirk):
     write_ids(store.folder, [20], "gzip")
     store.proxy.edit_headers = edit
     assert ids_of(ttr.TFRecordDataset(f"{store.url}/part-00000", ID)) == list(range(20))
+
+
+@pytest.mark.parametrize("readme", [False, True])
+def test_a_remote_image_folder_with_strays_converts(readme, store, tmp_path):
+    for name in "cat/a.PNG", "dog/b.png", "dog/.hidden.png":
+        (store.folder / "p[3]" / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (4, 4)).save(store.folder / "p[3]" / name, "PNG")
+    for name in ["dog/notes.txt", "README.md"][: 1 + readme]:
+        (store.folder / "p[3]" / name).write_text("Some words about these pictures.")
+    store.publish()
+    url = f"{store.url}/{'p[3]' if store.client else 'p%5B3%5D'}"
+    done = ttr.tools.convert(url, tmp_path / "out", storage_options=store.options)
+    assert (done.records, done.classes, len(done.skipped)) == (2, ["cat", "dog"], 1 + readme)
+
+
+@only_s3
+def test_another_spelling_of_the_source_is_not_overwritten(store):
+    write(store.folder / "t-00000-of-00001", [{"id": 1}])
+    store.publish()
+    source, alias = f"{store.url}/t-00000-of-00001", store.url.replace("s3://", "s3a://")
+    with pytest.raises(ValueError, match="both read and written"):
+        ttr.tools.convert(source, f"{alias}/t", shards=2, force=True, storage_options=store.options)
+    with pytest.raises(ValueError, match="is the source"):
+        ttr.tools.repair(source, f"{alias}/t-00000-of-00001", force=True, storage_options=store.options)

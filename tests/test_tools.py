@@ -1,11 +1,13 @@
 import gzip
 import io
 import json
+import os
 import shutil
 import warnings
 
 import numpy as np
 import pytest
+from layouts import add_tfds_metadata
 from PIL import Image
 from support import ID, ids_of, write, write_ids
 
@@ -226,3 +228,27 @@ def test_a_picture_among_shards_does_not_make_an_image_folder(tmp_path):
     (write_ids(tmp_path / "in", 3, "gzip") / "a.png").write_bytes(png("red"))
     with pytest.raises(ttr.FormatError, match=r"a\.png.*looks like an image"):
         tools.convert(tmp_path / "in", tmp_path / "x")
+
+
+@pytest.mark.filterwarnings("ignore:only 3 of the shards")
+def test_verify_reports_a_missing_shard(tmp_path):
+    done = tools.convert(write(tmp_path / "data", [{"id": n} for n in range(8)]), tmp_path / "sh/t", shards=4)
+    assert tools.verify(tmp_path / "sh/t-0000[01]*").ok
+    os.remove(done.paths[1])
+    for files in tmp_path / "sh", tmp_path / "sh/t-*":
+        report = tools.verify(files)
+        assert report.records == 6 and [fault.path for fault in report.faults] == [done.paths[1]]
+    assert tools.verify(done.paths[0]).ok
+
+
+def test_verify_goes_on_past_a_shard_that_tfds_lacks(tmp_path):
+    write_ids(tmp_path / "set", [2, 3, 4])
+    add_tfds_metadata(tmp_path / "set", [2, 3, 4])
+    os.remove(gone := next((tmp_path / "set").glob("*00001*")))
+    report = tools.verify(tmp_path / "set")
+    assert report.records == 6 and [fault.path for fault in report.faults] == [str(gone)]
+
+
+def test_zeros_are_not_taken_for_cifar(tmp_path):
+    (tmp_path / "zeros.tfrecord").write_bytes(bytes(3073 * 4))
+    assert not tools.verify(tmp_path / "zeros.tfrecord").ok

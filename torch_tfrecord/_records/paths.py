@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import warnings
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -16,7 +16,7 @@ PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
 StorageOptions = Mapping[str, Any] | None
 
-_SHARD_NAME = re.compile(r"(.+)-\d{5,}-of-(\d{5,})(.*)")
+_SHARD_NAME = re.compile(r"(.+)-(\d{5,})-of-(\d{5,})(.*)")
 _SHARD_SPEC = re.compile(r"(.+)@(\d{1,6})(\.[^/\\]*)?")
 
 
@@ -58,17 +58,31 @@ def _expand(spec: str, storage_options: StorageOptions) -> list[File]:
     return find_files([f"{prefix}-{i:05d}-of-{count:05d}{suffix}" for i in range(count)], storage_options)
 
 
-def _warn_of_missing_shards(paths: list[str]) -> None:
-    sets = Counter(found.group(1, 2, 3) for found in map(_SHARD_NAME.fullmatch, paths) if found)
+def missing_shards(files: Iterable[File]) -> list[tuple[str, str]]:
+    """For each set of `name-00000-of-0000N` that is not all there: its first absent shard, and a message."""
+    sets = defaultdict(list)
+    for file in files:
+        if found := _SHARD_NAME.fullmatch(file.name):
+            sets[found.group(1, 3, 4)].append((int(found[2]), file))
+    missing = []
     for (prefix, count, suffix), present in sets.items():
-        if present < int(count) and is_data_name(f"{os.path.basename(prefix)}-{suffix}"):
-            warnings.warn(f"only {present} of the shards {prefix}-*-of-{count} are there", stacklevel=1)
+        numbers, width = {number for number, _ in present}, len(count)
+        unmatched = (
+            f"{prefix}-{n:0{width}d}-of-{count}{suffix}" for n in range(int(count)) if n not in numbers
+        )
+        # A glob may leave some out on purpose. Some tools number from 1.
+        if len(numbers) < int(count) and (
+            absent := next(
+                (name for name in unmatched if not present[0][1].beside(os.path.basename(name))), None
+            )
+        ):
+            missing.append((absent, f"only {len(numbers)} of the shards {prefix}-*-of-{count} are there"))
+    return missing
 
 
 def _find_local(path: str) -> list[File]:
     if os.path.isdir(path):
         matches = [os.path.join(path, name) for name in os.listdir(path)]
-        _warn_of_missing_shards(matches)
     elif os.path.lexists(path):
         return [LocalFile(path)]
     else:
@@ -77,4 +91,7 @@ def _find_local(path: str) -> list[File]:
     if not kept:
         detail = " (only folders, hidden files or sidecars; name a file to read it)" if matches else ""
         raise FileNotFoundError(f"no data files match {path}{detail}")
-    return [LocalFile(match) for match in kept]
+    files: list[File] = [LocalFile(match) for match in kept]
+    for _, message in missing_shards(files):
+        warnings.warn(message, stacklevel=1)
+    return files

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import tempfile
 import warnings
 import weakref
@@ -28,7 +29,7 @@ class ShardWriter:
             raise ValueError(f"max_shard_bytes must be positive, found {max_shard_bytes}")
         self._max_shard_bytes, self._storage_options = max_shard_bytes, storage_options
         self._path = path if is_url(path) else os.path.abspath(local_path(path))
-        if path.endswith(("/", os.sep)):
+        if path.endswith(("/", os.sep)) or re.fullmatch("(s3a?|gc?s)://[^/]*", path):
             raise IsADirectoryError(f"{path} is a folder; add the name of the file, or of the shards")
         if is_url(path):
             from . import remote

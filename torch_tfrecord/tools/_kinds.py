@@ -3,6 +3,7 @@
 import os
 import zlib
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Literal
 
 from .._images.formats import image_format
@@ -129,10 +130,13 @@ def identify(files: Paths, options: StorageOptions, limits: Limits, kind: Kind |
         if kind is None and folder and is_url(folder) and _has_remote_classes(folder, options):
             return Found("images", [], folder, paths, options, limits)
         raise
-    kind = kind or _kind_of(next((file for file in found if file.size), found[0]))
+    is_guess, kind = not kind, kind or _kind_of(next((file for file in found if file.size), found[0]))
     if folder and is_url(folder) and os.path.dirname(found[0].name) == shown(folder).rstrip("/"):
-        if kind == "images":
-            return Found(kind, [], folder, paths, options, limits)
+        has_only_strays = (
+            is_guess and kind == "tfrecord" and not any(_is_tfrecord(file) for file in found[:8] if file.size)
+        )
+        if kind == "images" or (has_only_strays and _has_remote_classes(folder, options)):
+            return Found("images", [], folder, paths, options, limits)
         if kind == "cifar" and _CIFAR_NAMES.intersection(os.path.basename(file.name) for file in found):
             found = []
         elif kind == "tfrecord" and found[0].beside("features.json") and found[0].beside("dataset_info.json"):
@@ -187,11 +191,10 @@ def _is_tfrecord(file: File) -> bool:
 
 
 def _has_remote_classes(folder: str, options: StorageOptions) -> bool:
-    try:
-        files = find_files(f"{folder.rstrip('/')}/*/*", options)
-    except FileNotFoundError:
-        return False
-    return any(image_format(file.read(0, 32)) for file in files[:8])
+    from .._records import remote
+
+    inner = (file for name, file in remote.walk_files(folder, options) if "/" in name and is_data_name(name))
+    return any(image_format(file.read(0, 32)) for file in islice(inner, 8))
 
 
 def _kind_of(file: File) -> Kind:
@@ -204,8 +207,9 @@ def _kind_of(file: File) -> Kind:
         return "npz"
     if image_format(head):
         return "images"
+    is_blank = not any(head) and not file.name.endswith(".bin")  # As a crash leaves a file.
     is_cifar = (
-        any(file.size % variant.record_bytes == 0 for variant in cifar.VARIANTS)
+        (not is_blank and any(file.size % variant.record_bytes == 0 for variant in cifar.VARIANTS))
         or os.path.basename(file.name).removesuffix(".gz") in _CIFAR_NAMES
         or (_is_archive(file) and b"cifar" in _archive_head(file).lower())
     )

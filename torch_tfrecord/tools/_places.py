@@ -2,6 +2,7 @@
 
 import errno
 import os
+import posixpath
 import re
 import tempfile
 from collections.abc import Iterator
@@ -12,6 +13,8 @@ from typing import BinaryIO
 from .._records.cache_folder import temporary_beside
 from .._records.names import is_url, local_path
 from .._records.paths import PathLike, StorageOptions
+
+_ALIASES = {"s3a": "s3", "gcs": "gs", "abfs": "az"}
 
 
 def resolved(path: PathLike) -> str:
@@ -37,9 +40,19 @@ def shown(path: str) -> str:
     return remote.redact(path)
 
 
+def canonical(path: str) -> str:
+    """The same for every spelling of one place, as far as its name tells."""
+    if not is_url(path):
+        return os.path.realpath(path)
+    scheme, _, rest = shown(path).partition("://")
+    return (
+        f"{_ALIASES.get(scheme.lower(), scheme.lower())}://{posixpath.normpath('/' + rest.lstrip('/'))[1:]}"
+    )
+
+
 def is_same_file(first: str, second: str) -> bool:
     if is_url(first) or is_url(second):
-        return shown(first) == shown(second)
+        return canonical(first) == canonical(second)
     return os.path.exists(first) and os.path.exists(second) and os.path.samefile(first, second)
 
 

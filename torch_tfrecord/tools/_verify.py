@@ -11,13 +11,15 @@ from .._limits import DEFAULT_LIMITS, Limits
 from .._records.faults import Location
 from .._records.files import File
 from .._records.framing import HEADER_SIZE
-from .._records.paths import Paths, StorageOptions
+from .._records.names import local_path
+from .._records.paths import Paths, StorageOptions, missing_shards, open_file
 from .._records.scan import Progress
 from .._records.sniff import detect_compression
 from .._records.stream import Run
 from ..errors import FeatureError, FormatError, TFRecordError
 from ._examples import parse_example
-from ._kinds import identify
+from ._kinds import Found, identify
+from ._places import canonical, shown
 from ._walk import Fault, walk
 from ._work import Workers
 
@@ -57,12 +59,7 @@ def verify(
     if found.kind == "cifar":
         stores = [split.store for split in found.cifar_splits().values()]
         return Verification(sum(len(s.files) for s in stores), sum(s.count for s in stores), 0, [])
-    shards = found.files or found.record_files(None, every_split=True)
-    counts: list[int | None] = [None] * len(shards)
-    if found.kind == "tfds":
-        counts = [
-            n for split in found.tfds().splits.values() for n in split.counts or [None] * len(split.paths)
-        ]
+    shards, counts, absent = _tfds_shards(found) if found.kind == "tfds" else _plain_shards(found)
     tasks = (partial(_verify_file, file, count, images, limits) for file, count in zip(shards, counts))
     results = dict(Workers(executor, progress).run("Verifying", tasks, [file.size for file in shards], "B"))
     parts = [results[number] for number in range(len(shards))]
@@ -70,8 +67,31 @@ def verify(
         len(shards),
         sum(part.records for part in parts),
         sum(part.images for part in parts),
-        [fault for part in parts for fault in part.faults],
+        [*absent, *(fault for part in parts for fault in part.faults)],
     )
+
+
+_Shards = tuple[list[File], list[int | None], list[Fault]]
+"""Those that are there, the records that each should hold, and a fault for those that are not."""
+
+
+def _plain_shards(found: Found) -> _Shards:
+    files = found.files or found.record_files(None)
+    named = {canonical(local_path(path)) for path in found.paths}
+    absent = missing_shards(file for file in files if canonical(file.name) not in named)
+    return files, [None] * len(files), [Fault(path, 0, 0, f"it is missing: {why}") for path, why in absent]
+
+
+def _tfds_shards(found: Found) -> _Shards:
+    files, counts, faults = [], [], []
+    for split in found.tfds().splits.values():
+        for path, count in zip(split.paths, split.counts or [None] * len(split.paths)):
+            try:
+                files.append(open_file(path, found.options))
+                counts.append(count)
+            except FileNotFoundError:
+                faults.append(Fault(shown(path), 0, 0, "it is missing, though dataset_info.json lists it"))
+    return files, counts, faults
 
 
 def _verify_file(

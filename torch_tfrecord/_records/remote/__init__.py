@@ -1,6 +1,16 @@
 """Files behind fsspec URLs."""
 
-from .access import check_writable, exists, find_files, list_names, open_file, remove, upload
+from .access import check_writable, exists, find_files, list_names, open_file, remove, upload, walk_files
 from .urls import redact
 
-__all__ = ["check_writable", "exists", "find_files", "list_names", "open_file", "redact", "remove", "upload"]
+__all__ = [
+    "check_writable",
+    "exists",
+    "find_files",
+    "list_names",
+    "open_file",
+    "redact",
+    "remove",
+    "upload",
+    "walk_files",
+]

@@ -104,6 +104,25 @@ def find_files(url: str, storage_options: Options = None) -> list[File]:
     return files
 
 
+def walk_files(url: str, storage_options: Options = None) -> Iterator[tuple[str, File]]:
+    """Every file under a folder that is not hidden, with its path from there, in sorted order."""
+    parsed = Url.parse(url)
+    return _walk(Storage(parsed, storage_options), parsed)
+
+
+def _walk(storage: Storage, folder: Url) -> Iterator[tuple[str, File]]:
+    try:
+        listing = storage.request(folder, lambda driver: driver.list(folder))
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    for name in sorted(name for name in {*listing.files, *listing.folders} if not name.startswith(".")):
+        url, plain = folder.child(name), _plain(folder, name)
+        if stat := name in listing.files and (listing.files[name] or _stat(storage, url)):
+            yield plain, RemoteFile(storage, url, stat, listing)
+        if not stat or name in listing.folders:
+            yield from ((f"{plain}/{inner}", file) for inner, file in _walk(storage, url))
+
+
 def _stat(storage: Storage, url: Url) -> Stat | None:
     return storage.request(url, lambda driver: driver.stat(url))
 

@@ -105,7 +105,7 @@ def convert(
     order = seed if shuffle else None
     settings = (to, len(paths), compression, order, found.kind, columns, keep_float64, image_key, label_key)
     job = job_digest(data.files, __version__, data.details, picker.shape, names, *settings)
-    with destination.claimed(job, data.files, force) as scratch:
+    with destination.claimed(job, data.files, data.count, force) as scratch:
         data.prepare(scratch)
         dealt = Shards(_spooled(data, scratch, workers, limits) if shuffle else data, paths, order, workers)
         target.prepare(dealt.survey)

@@ -7,29 +7,35 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from ..._records.cache_folder import digest_of
 from ..._records.files import File
 from ..._records.names import is_url
 from ..._records.paths import PathLike, StorageOptions, open_file
-from .._places import Storage, full_disk_reported, resolved, shown
-from .to_images import IMAGE_NAME
+from .._places import Storage, canonical, full_disk_reported, resolved, shown
+from .to_images import IMAGE_NAME, is_image_name
 
-_JOURNAL_VERSION = 1
+_VERSION = 1
 
 
 class Destination:
-    """While a job is unfinished, a hidden folder beside its output holds a journal that identifies it."""
+    """While a job is unfinished, a hidden folder beside its output holds a journal that identifies it.
+
+    A folder of images keeps a receipt, since cameras name their files much as we do.
+    """
 
     def __init__(self, dest: PathLike, suffix: str, is_folder: bool, options: StorageOptions) -> None:
         path = resolved(dest).rstrip("/")
-        if is_folder or re.search(r"(^|[/\\])\.{0,2}$", os.fsdecode(dest)):
+        is_bucket = is_url(path) and "/" not in path.partition("://")[2]
+        if is_folder or is_bucket or re.search(r"(^|[/\\])\.{0,2}$", os.fsdecode(dest)):
             path += "/data"
         self._is_folder, self._is_one_file = is_folder, bool(suffix) and path.endswith(suffix)
         self.folder, name = os.path.split(path)
         self._name, self._suffix = name.removesuffix(suffix), suffix
         self._work = f"{self.folder}/.{self._name}{suffix}.converting"
         self._journal = f"{self._work}/job.json"
+        self._receipt = f"{self.folder}/.torch_tfrecord-images"
         self.storage = Storage(options, self._work)
 
     def shard_paths(self, count: int | None, default: int) -> list[str]:
@@ -43,19 +49,15 @@ class Destination:
         return {f"{folder}/{name}" for name in self.storage.names_in(folder)}.intersection(paths)
 
     @contextmanager
-    def claimed(self, job: str, inputs: Sequence[File], force: bool) -> Iterator[str]:
+    def claimed(self, job: str, inputs: Sequence[File], records: int, force: bool) -> Iterator[str]:
         """Yields a local scratch folder. Output that is there on entry is this same job's."""
-        journal = json.dumps({"version": _JOURNAL_VERSION, "job": job}).encode()
-        earlier = (
-            open_file(self._journal, self.storage.options).read_all()
-            if self.storage.exists(self._journal)
-            else None
-        )
-        if earlier != journal:
-            self._clear(inputs, force, was_interrupted=earlier is not None)
-            with self.storage.writing(self._journal) as stream:
-                stream.write(journal)
+        journal = {"version": _VERSION, "job": job}
+        if (earlier := self._read(self._journal)) != journal:
+            self._clear(inputs, force, was_interrupted=bool(earlier))
+            self._write(self._journal, journal)
         try:
+            if self._is_folder:
+                self._write(self._receipt, {"version": _VERSION, "records": records})
             if is_url(self._work):
                 with tempfile.TemporaryDirectory(prefix="torch_tfrecord-") as scratch:
                     yield scratch
@@ -66,8 +68,19 @@ class Destination:
             with suppress(OSError):
                 if not any(self._outputs()):  # There is nothing to pick up.
                     self._forget()
+                    if self._is_folder:
+                        self.storage.remove(self._receipt)
             raise
         self._forget()
+
+    def _read(self, path: str) -> Any:
+        with suppress(FileNotFoundError, NotADirectoryError, ValueError):
+            return json.loads(open_file(path, self.storage.options).read_all())
+        return {}
+
+    def _write(self, path: str, content: dict[str, Any]) -> None:
+        with self.storage.writing(path) as stream:
+            stream.write(json.dumps(content).encode())
 
     def _outputs(self) -> Iterator[str]:
         """What a conversion to here could have written, with any number of shards, and its indexes."""
@@ -81,17 +94,24 @@ class Destination:
             path = f"{self.folder}/{name}"
             if IMAGE_NAME.fullmatch(name):
                 yield path
-            elif not name.startswith(".") and (is_url(path) or os.path.isdir(path)):
+            elif not name.startswith(".") and (
+                is_url(path) or (os.path.isdir(path) and not os.path.islink(path))
+            ):
                 yield from (
                     f"{path}/{each}" for each in self.storage.names_in(path) if IMAGE_NAME.fullmatch(each)
                 )
 
     def _clear(self, inputs: Sequence[File], force: bool, was_interrupted: bool) -> None:
         old = list(self._outputs())
-        if old and (both := set(map(_real, old)).intersection(_real(file.name) for file in inputs)):
+        if old and (both := set(map(canonical, old)).intersection(canonical(file.name) for file in inputs)):
             raise ValueError(f"{min(both)} is both read and written; name another destination")
         taken = old
         if self._is_folder:
+            records = self._read(self._receipt).get("records", 0)
+            if foreign := [path for path in old if not is_image_name(os.path.basename(path), records)]:
+                raise FileExistsError(
+                    f"{shown(foreign[0])} exists, and no conversion to here wrote it; name another folder"
+                )
             taken = [
                 f"{self.folder}/{n}" for n in self.storage.names_in(self.folder) if not n.startswith(".")
             ]
@@ -116,7 +136,3 @@ class Destination:
 
 def job_digest(inputs: Sequence[File], *settings: object) -> str:
     return digest_of([digest_of(file.identity, file.size, file.version) for file in inputs], settings)
-
-
-def _real(path: str) -> str:
-    return shown(path) if is_url(path) else os.path.realpath(path)

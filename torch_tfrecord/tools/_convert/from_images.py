@@ -1,6 +1,7 @@
 """A folder of images, with a folder for each class, as a source. Their bytes pass through."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from functools import partial
 
@@ -9,7 +10,6 @@ import numpy as np
 from ..._images.formats import image_format
 from ..._records.files import File, LocalFile
 from ..._records.names import is_url
-from ..._records.paths import find_files
 from ..._schema.image_spec import ImageFeature
 from ..._schema.list_specs import FixedLenFeature
 from ...errors import FormatError
@@ -17,6 +17,7 @@ from .._kinds import Found
 from .._places import shown
 from .source import Part, Source, payload_of
 
+_SPLITS = {"train", "val", "valid", "validation", "test"}
 _Entry = tuple[File, str, int | None, str | None]
 """A file, its path within the folder, and its class's number and name."""
 
@@ -35,6 +36,15 @@ class ImageSource(Source):
         if not images:
             raise FormatError(f"{shown(found.paths[0])}: expected images, found none")
         labels = _labels({name.partition("/")[0] for name, _ in images if "/" in name}, label_names)
+        if (
+            labels
+            and {name.lower() for name in labels} <= _SPLITS
+            and all(name.count("/") > 1 for name, _ in images)
+        ):
+            warnings.warn(
+                f"the folders {sorted(labels)} look like splits, but become classes; convert each alone",
+                stacklevel=1,
+            )
         self._entries: list[_Entry] = []
         for name, file in images:
             folder = name.partition("/")[0] if "/" in name else None
@@ -75,10 +85,10 @@ def _listing(found: Found) -> list[tuple[str, File | str]]:
     assert found.folder
     if not is_url(found.folder):
         return list(_walk(found.folder, "", frozenset()))
-    root = shown(found.folder).rstrip("/").partition("://")[2].lstrip("/")
-    files = find_files(f"{found.folder.rstrip('/')}/**", found.options)
-    named = sorted((file.name.partition(f"{root}/")[2].split("/"), n) for n, file in enumerate(files))
-    return [("/".join(parts), files[n]) for parts, n in named if not any(map(_is_hidden, parts))]
+    from ..._records import remote
+
+    files = remote.walk_files(found.folder, found.options)
+    return [(name, file) for name, file in files if not any(map(_is_hidden, name.split("/")))]
 
 
 def _walk(folder: str, prefix: str, parents: frozenset[str]) -> Iterator[tuple[str, File | str]]:

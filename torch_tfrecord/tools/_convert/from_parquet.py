@@ -129,7 +129,8 @@ def _batches(file: File, start: int, stop: int, names: list[str] | None) -> Iter
             size = max(1, min(1024, _BATCH_BYTES * group.num_rows // max(1, group.total_byte_size)))
             for batch in parquet.iter_batches(size, [number], names, use_threads=False):
                 if at + len(batch) > start:
-                    yield batch[max(0, start - at) : stop - at]
+                    # pyarrow also reads a name with a dot as a path into a struct.
+                    yield (batch.select(names) if names else batch)[max(0, start - at) : stop - at]
                 at += len(batch)
                 if at >= stop:
                     return
