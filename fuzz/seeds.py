@@ -26,7 +26,7 @@ def feature(kind: int, count: int, packed: bool, rng: random.Random) -> bytes:
     if kind == FLOAT or (kind == DOUBLE and rng.random() < 0.5):
         stored, tag, items = FLOAT, b"\x0d", [struct.pack("<f", rng.random()) for _ in range(count)]
     else:
-        bits = rng.choice([7, 16, 64])
+        bits = rng.choice([7, 16, 28, 64])
         stored, tag, items = INT64, b"\x08", [varint(rng.getrandbits(bits)) for _ in range(count)]
     return field(stored, field(1, b"".join(items)) if packed else b"".join(tag + item for item in items))
 

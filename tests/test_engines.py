@@ -115,6 +115,20 @@ def test_dense_integers(tmp_path, values):
     assert outcome(path, {"x": ttr.FixedLenFeature(len(values), "int64")}) == repr([{"x": [values] * 2}])
 
 
+@pytest.mark.parametrize("bits", [7, 14, 21, 28, 35, 56, 63])
+def test_integer_lists_of_every_length_and_mix_of_widths(bits, tmp_path, monkeypatch):
+    rng = np.random.default_rng(bits)
+    runs = [(rng.integers(2**bits, size=n) >> rng.integers(bits, size=n)).tolist() for n in range(1, 200)]
+    spec = {"x": ttr.VarLenFeature("int64")}
+    for number, run in enumerate(runs):
+        unfinished = field(2, field(3, field(1, b"".join(map(varint, run)) + b"\x80")))
+        path = write(tmp_path / str(number), [field(1, field(1, field(1, b"x") + unfinished))])
+        assert issubclass(outcome(path, spec)[0], ttr.TFRecordError)
+    dataset = ttr.TFRecordDataset(write(tmp_path / "data", [{"x": run} for run in runs]), spec)
+    monkeypatch.delattr("torch_tfrecord._schema.portable.parse")
+    assert plain(list(dataset)) == [{"x": run} for run in runs]
+
+
 def test_checksums_agree_at_every_length(tmp_path):
     data = np.random.default_rng(0).bytes(7000)
     records = [data[size % 8 :][:size] for size in [*range(800), *range(3060, 3480), 6144, 6990]]

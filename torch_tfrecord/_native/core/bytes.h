@@ -30,6 +30,18 @@ static inline uint64_t load64(const uint8_t *at) {
     return value;
 }
 
+enum { CACHE_LINE = 64 };
+
+/* Asks for output that is soon due. A batch outgrows the cache, and the processor's own prefetching stops
+ * at each page's end. */
+static inline void prepare_to_write(const uint8_t *at) {
+#ifdef __GNUC__
+    __builtin_prefetch((const void *)((uintptr_t)at + 2048), 1, 2);
+#else
+    (void)at;
+#endif
+}
+
 typedef struct {
     uint8_t *data;
     size_t size, capacity;

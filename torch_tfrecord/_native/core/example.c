@@ -204,11 +204,23 @@ static inline bool read_integers(Range list, Kind kind, Vector *values) {
     return true;
 }
 
+static inline bool append_string(Vector *values, Range value) {
+    if (!vector_reserve(values, range_size(value))) return false;
+    size_t whole = range_size(value) / CACHE_LINE * CACHE_LINE;
+    uint8_t *out = values->data;
+    for (size_t from = 0, to = values->size; from < whole; from += CACHE_LINE, to += CACHE_LINE) {
+        prepare_to_write(out + to);
+        memcpy(out + to, value.at + from, CACHE_LINE);
+    }
+    values->size += whole;
+    return vector_append(values, value.at + whole, range_size(value) - whole);
+}
+
 static bool read_strings(Range list, const Slot *slot, Column *column) {
     for (Range value; list.at < list.end;) {
         if (!read_field(&list, FIRST, &value)) return false;
         if (slot->is_dense && (list.at < list.end || range_size(value) != slot->row_bytes)) return false;
-        if (!vector_append(&column->values, value.at, range_size(value))) return false;
+        if (!append_string(&column->values, value)) return false;
         if (!slot->is_dense && !vector_append64(&column->value_ends, column->values.size)) return false;
     }
     return true;

@@ -82,11 +82,64 @@ WIDE static void read_wide(Range *run, Vector *values) {
         run->at += STRETCH - __builtin_clzll(ends);
     }
 }
+
+#define NARROW __attribute__((target("avx2,popcnt")))
+
+/* By the mask of where varints start among eight bytes: a shuffle that gives each its first four bytes. */
+static uint32_t spreads[256][8];
+
+__attribute__((constructor)) static void fill_spreads(void) {
+    for (uint32_t starts = 0; starts < 256; starts++)
+        for (uint32_t place = 0, lane = 0; place < 8; place++)
+            if (starts >> place & 1) spreads[starts][lane++] = place * 0x01010101 + 0x03020100;
+}
+
+NARROW static inline __m128i load128(const uint8_t *at) { return _mm_loadu_si128((const __m128i *)at); }
+NARROW static inline __m256i load256(const void *at) { return _mm256_loadu_si256((const __m256i *)at); }
+
+/* Decodes the varints of up to four bytes that start among eight. It reads 16 bytes and writes 8 values. */
+NARROW static inline void read_eight(const uint8_t *at, uint8_t starts, __m256i *out) {
+    __m256i bits = _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load128(at)), load256(spreads[starts]));
+    __m256i finals = _mm256_andnot_si256(bits, _mm256_set1_epi8(-128));
+    /* Subtracting one sets the bits below the first final byte's top bit, and no other low bit. */
+    __m256i own = _mm256_and_si256(_mm256_sub_epi32(finals, _mm256_set1_epi32(1)), _mm256_set1_epi8(127));
+    bits = _mm256_maddubs_epi16(_mm256_set1_epi16((short)0x8001), _mm256_and_si256(bits, own));
+    bits = _mm256_madd_epi16(bits, _mm256_set1_epi32(0x40000001));
+    _mm256_storeu_si256(out, _mm256_cvtepu32_epi64(_mm256_castsi256_si128(bits)));
+    _mm256_storeu_si256(out + 1, _mm256_cvtepu32_epi64(_mm256_extracti128_si256(bits, 1)));
+}
+
+/* With AVX2, it decodes up to the end, or to the first stretch that holds a varint of more than four bytes. */
+NARROW static void read_narrow(Range *run, Vector *values) {
+    uint8_t padded[STRETCH + 8] = {0};
+    while (run->at < run->end && vector_reserve(values, STRETCH * 8)) {
+        size_t left = range_size(*run);
+        const uint8_t *at = left < sizeof padded ? memcpy(padded, run->at, left) : run->at;
+        uint64_t continued = (uint32_t)_mm256_movemask_epi8(load256(at)) |
+                             (uint64_t)(uint32_t)_mm256_movemask_epi8(load256(at + 32)) << 32;
+        uint64_t present = left < STRETCH ? (UINT64_C(1) << left) - 1 : UINT64_MAX, ends = ~continued & present;
+        for (int span = 1; span < 4; span *= 2) continued &= continued >> span;
+        if (continued & present || !ends) return;
+        int unfinished = __builtin_clzll(ends);
+        uint64_t starts = (ends << 1 | 1) & UINT64_MAX >> unfinished;
+        uint8_t *out = values->data + values->size;
+        for (int i = 0; i < STRETCH * 8; i += CACHE_LINE) prepare_to_write(out + i);
+        if (ends == UINT64_MAX)
+            for (int i = 0; i < STRETCH; i += 4, out += 32)
+                _mm256_storeu_si256((__m256i *)out, _mm256_cvtepu8_epi64(_mm_cvtsi32_si128((int)load32(at + i))));
+        else
+            for (int i = 0; i < STRETCH; i += 8, out += 8 * __builtin_popcount(starts & 255), starts >>= 8)
+                read_eight(at + i, (uint8_t)starts, (__m256i *)out);
+        values->size = (size_t)(out - values->data);
+        run->at += STRETCH - unfinished;
+    }
+}
 #endif
 
 bool read_packed_varints(Range run, Vector *values) {
 #ifdef WIDE
     if (__builtin_cpu_supports("avx512vbmi") && __builtin_cpu_supports("avx512vbmi2")) read_wide(&run, values);
+    else if (__builtin_cpu_supports("avx2")) read_narrow(&run, values);
 #endif
     while (range_size(run) >= STRETCH + 4 && vector_reserve(values, STRETCH * 8)) {
         size_t count = read_stretch(&run, (uint64_t *)(values->data + values->size));

@@ -81,6 +81,7 @@ AVX2 INLINE ptrdiff_t permute_avx2(Move move, uint8_t *const from[3], uint8_t *c
         __m256i in[3];
         for (int j = 0; j < 3; j++) {
             if (move == INTERLEAVE) {
+                fetch_ahead(sources[j] + done);
                 in[j] = load32(sources[j] + done);
             } else {
                 const uint8_t *at = sources[0] + 3 * done + 16 * j;
@@ -153,6 +154,7 @@ AVX2 static ptrdiff_t widen_avx2(const uint8_t *from, float *to, ptrdiff_t count
     for (; done + PERIOD <= count; done += PERIOD)
         for (int i = 0; i < 3; i++) {
             __m256 scaled = _mm256_mul_ps(load8_as_floats(from + done + 8 * i), multiply[i]);
+            fetch_ahead(to + done + 8 * i);
             _mm256_storeu_ps(to + done + 8 * i, _mm256_add_ps(scaled, add[i]));
         }
     return done;

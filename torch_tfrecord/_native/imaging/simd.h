@@ -3,6 +3,7 @@
 #define TTR_IMAGING_SIMD_H
 
 #include <stdbool.h>
+#include <stdint.h>
 
 #if defined(__x86_64__) || (defined(_M_X64) && !defined(_M_ARM64EC))
 #define HAVE_AVX2 1
@@ -32,6 +33,9 @@ extern bool use_avx2;
 bool processor_has_avx2(void);
 
 #if HAVE_AVX2
+/* A batch outgrows the cache, and the processor's own prefetching stops at each page's end. */
+AVX2 INLINE void fetch_ahead(const void *at) { _mm_prefetch((const char *)((uintptr_t)at + 3072), _MM_HINT_T1); }
+
 AVX2 INLINE __m128i load16(const void *from) { return _mm_loadu_si128((const __m128i *)from); }
 
 AVX2 INLINE void store16(void *to, __m128i bytes) { _mm_storeu_si128((__m128i *)to, bytes); }
