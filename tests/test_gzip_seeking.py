@@ -7,10 +7,10 @@ from itertools import pairwise
 import numpy as np
 import pytest
 from layouts import add_sidecars
-from support import ID, ids_of, write_ids
+from support import ID, ids_of, write, write_ids
 
 import torch_tfrecord as ttr
-from torch_tfrecord._records import blocks
+from torch_tfrecord._records import ranges
 
 COUNT, NOISE = 4000, 10_000
 SIZE = COUNT * NOISE
@@ -33,14 +33,19 @@ def large(plain, tmp_path_factory):
 @pytest.fixture
 def inflated(monkeypatch):
     """The size of every piece that reading inflates."""
-    sizes, inflate = [], blocks.inflate
+    sizes, inflate, between = [], ranges.inflate, ranges.inflate_between
 
     def counted(*arguments, **options):
         for piece in inflate(*arguments, **options):
             sizes.append(len(piece))
             yield piece
 
-    monkeypatch.setattr(blocks, "inflate", counted)
+    def counted_between(window, data, bits, next_bits, size):
+        sizes.append(size if data else 0)
+        return between(window, data, bits, next_bits, size)
+
+    monkeypatch.setattr(ranges, "inflate", counted)
+    monkeypatch.setattr(ranges, "inflate_between", counted_between)
     return sizes
 
 
@@ -83,6 +88,18 @@ def test_random_access_gives_the_plain_files_records(encoding, tmp_path, inflate
     assert sum(inflated) < 900 * NOISE / 2
     order = np.random.default_rng(0).permutation(900).tolist()
     assert dataset.__getitems__(order) == [payloads[n] for n in order]
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_repetitive_data_is_inflated_once_from_any_bit(encoding, tmp_path, inflated):
+    rng = np.random.default_rng(0)
+    words = rng.integers(16, size=(100, 50), dtype=np.uint8)
+    payloads = [words[rng.integers(100, size=200)].tobytes() for _ in range(5000)]
+    data = write(tmp_path / "plain", payloads).read_bytes()
+    (tmp_path / "compressed").write_bytes(ENCODINGS[encoding](data))
+    dataset = ttr.TFRecordMapDataset(tmp_path / "compressed", parse=bytes)
+    assert dataset.__getitems__(range(5000)) == payloads
+    assert len(data) <= sum(inflated) < 1.5 * len(data)
 
 
 def test_four_readers_inflate_one_file_about_once(large, inflated):

@@ -2,23 +2,19 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from .. import _buffers, _native
 from .._limits import Limits
-from ..errors import CorruptRecordError
 from .catalog import Catalog
 from .files import File
 from .frames import TOO_LARGE, Frames, make_spans
 from .framing import FRAMING_SIZE, Bytes, fault_in
-from .index_format import FileIndex, InvalidIndex
-from .inflate import InflateError, inflate
-from .seek_points import aligned_start
+from .index_format import FileIndex
+from .ranges import inflate_range, read_pooled
 from .shard_cache import CacheVisit, ShardCache
 from .unindexed import read_unindexed
 
@@ -101,8 +97,8 @@ class Blocks:
     ) -> Bytes:
         def read(start: int, end: int) -> Bytes:
             if index.compression:
-                return _inflate_range(file, index, start, end, self._lenient)
-            return _read_pooled(file, start, end)
+                return inflate_range(file, index, start, end, self._lenient)
+            return read_pooled(file, start, end)
 
         start, end = wanted[0] - whole[0], wanted[1] - whole[0]
         key = (file.identity, file.version, "records", *whole)
@@ -114,11 +110,6 @@ class Blocks:
         return read(*wanted)
 
 
-def _read_pooled(file: File, start: int, end: int) -> Bytes:
-    file.read_into(start, buffer := _buffers.empty((end - start,), np.uint8).data)
-    return buffer
-
-
 def _are_sound(frames: Frames) -> bool:
     spans, holders = frames.spans[frames.spans[:, 0] != TOO_LARGE], frames.holders
     assert isinstance(holders, list)
@@ -126,58 +117,6 @@ def _are_sound(frames: Frames) -> bool:
         payloads = _buffers.empty((int((spans[:, 2] - FRAMING_SIZE).sum()),), np.uint8)
         return bool(_native.core.gather(holders, spans, payloads.data, True))
     return not any(fault_in(holders[holder][at : at + size]) for holder, at, size in spans.tolist())
-
-
-def _inflate_range(file: File, index: FileIndex, start: int, end: int, lenient: bool) -> Bytes:
-    if start == end:
-        return b""
-    # The fast inflater loses the output just before a fault, even a fault that lies past `end`.
-    data = _buffers.empty((end - start,), np.uint8)
-    for salvage in (True,) if index.damage else (False, True):
-        filled, reason = 0, "the data ends before its index does"
-        try:
-            for position, piece in _inflated_from(file, index, start, end, salvage):
-                wanted = memoryview(piece)[max(0, start - position) : end - position]
-                data.data[filled : filled + len(wanted)] = wanted
-                filled += len(wanted)
-                if filled == len(data):
-                    return data.data
-        except InflateError as error:
-            reason = str(error)
-    if not lenient:
-        raise CorruptRecordError(f"{file.name}: near byte offset {start + filled}: {reason}")
-    data[filled:] = 0  # Zeros fail their check, so the lost records are counted.
-    return data.data
-
-
-def _inflated_from(
-    file: File, index: FileIndex, start: int, end: int, salvage: bool
-) -> Iterator[tuple[int, bytes]]:
-    """Pieces and their offsets, from the last seek point before `start`."""
-    assert index.compression
-    # Without a sound window, as when the cache was cleared, the start of the file still serves.
-    point = int(index.points["inflated"].searchsorted(start, "right"))
-    window, at, bits, position = None, 0, 0, 0
-    if point and file.has_ranges:
-        with suppress(InvalidIndex):
-            window = index.window(point - 1)
-            at, position, bits, _ = index.points[point - 1].tolist()
-    chunks = _compressed_chunks(file, index, at - bool(bits), end) if file.has_ranges else file.chunks()
-    if bits:
-        head = next(chunks)
-        chunks = chain([aligned_start(head[0], bits), memoryview(head)[1:]], chunks)
-    for piece in inflate(chunks, index.compression, window=window, salvage=salvage):
-        yield position, piece
-        position += len(piece)
-
-
-def _compressed_chunks(file: File, index: FileIndex, start: int, inflated_end: int) -> Iterator[Bytes]:
-    """From `start` to about where `inflated_end` is reached in one read, then on in small ones."""
-    known = ([0, *index.points["inflated"], index.data_size], [0, *index.points["compressed"], file.size])
-    size, extra = min(int(np.interp(inflated_end, *known)) - start + 8192, 16 << 20), 32 << 10
-    while start < file.size:
-        yield _read_pooled(file, start, min(start + size, file.size))
-        start, size, extra = start + size, extra, min(4 * extra, 16 << 20)
 
 
 class _Recent:

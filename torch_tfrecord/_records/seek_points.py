@@ -1,6 +1,6 @@
 """Places in a compressed file where inflation can start.
 
-indexed_gzip finds them, and ISA-L, which is faster than its zlib, inflates from them.
+indexed_gzip finds them. libdeflate and ISA-L, which are faster than its zlib, inflate from them.
 """
 
 import io
@@ -8,13 +8,16 @@ import struct
 from collections.abc import Iterator
 from contextlib import suppress
 
+import deflate
 import numpy as np
 from crc32c import crc32c
 
+from .. import _buffers
 from .inflate import Compression
 
 SPACING = 2 << 20
 WINDOW_SIZE = 32 << 10
+_LARGEST_AT_ONCE = 8 * SPACING
 POINT = np.dtype([("compressed", "<i8"), ("inflated", "<i8"), ("bits", "<u4"), ("window_crc", "<u4")])
 """`bits` of the byte before `compressed` belong to the deflate block that starts there."""
 
@@ -100,3 +103,29 @@ def aligned_start(first_byte: int, bits: int) -> bytes:
         value |= field << length
         length += width
     return value.to_bytes(length // 8, "little")
+
+
+_WINDOW_HEADER = struct.pack("<BHH", 0, WINDOW_SIZE, WINDOW_SIZE ^ 0xFFFF)  # A stored block.
+_LAST_BLOCK = 0b011  # An empty fixed block of 10 bits, marked as final.
+
+
+def inflate_between(
+    window: bytes, data: memoryview, bits: int, next_bits: int, size: int
+) -> memoryview | None:
+    """`window`, then the `size` bytes up to the next point. None at damage, or if a member ends on the way.
+
+    libdeflate is the fastest inflater but takes only whole streams, so `data` is made into one: the window
+    goes before it, and a final block replaces the `next_bits` at its end.
+    """
+    if not 0 < size <= _LARGEST_AT_ONCE or len(data) < 2:
+        return None
+    start = aligned_start(data[0], bits) if bits else data[:1]
+    kept = 8 - next_bits
+    end = (data[-1] & (1 << kept) - 1 | _LAST_BLOCK << kept).to_bytes(3, "little")
+    parts = [np.frombuffer(part, np.uint8) for part in (_WINDOW_HEADER, window, start, data[1:-1], end)]
+    stream = np.concatenate(parts, out=_buffers.empty((sum(map(len, parts)),), np.uint8)).data
+    try:
+        whole = deflate.deflate_decompress(stream, WINDOW_SIZE + size)
+    except deflate.DeflateError:
+        return None
+    return memoryview(whole) if len(whole) == WINDOW_SIZE + size else None
