@@ -12,17 +12,19 @@ import torch_tfrecord as ttr
 ID = {"id": ttr.FixedLenFeature((), "int64")}
 SPAWNED = {"num_workers": 1, "multiprocessing_context": "spawn", "persistent_workers": True}
 FORKED = {"num_workers": 2, "multiprocessing_context": "fork"}
+# Outlives the process group: torch 2.4 can deadlock if gloo frees a tensor while the group is destroyed.
+GOING = torch.zeros(1)
 
 
 def in_step(batches):
     """Unequal steps fail here rather than hang."""
     seen = []
     for batch in batches:
-        dist.all_reduce(going := torch.ones(1))
-        assert going == dist.get_world_size()
+        dist.all_reduce(GOING.fill_(1))
+        assert GOING.item() == dist.get_world_size()
         seen.append(batch["id"].tolist())
-    dist.all_reduce(going := torch.zeros(1))
-    assert going == 0
+    dist.all_reduce(GOING.fill_(0))
+    assert GOING.item() == 0
     return seen
 
 
