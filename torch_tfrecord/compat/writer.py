@@ -52,7 +52,7 @@ class TFRecordWriter:
     @staticmethod
     def serialize_tf_sequence_example(context_datum: _Datum, features_datum: _Datum) -> bytes:
         lists = {
-            key: {"feature": [_feature(step, typename) for step in steps]}
+            key: proto.FeatureList(feature=[_feature(step, typename) for step in steps])
             for key, (steps, typename) in features_datum.items()
         }
         message = proto.SequenceExample(
