@@ -31,9 +31,10 @@ def s3_options(port, **overrides):
 
 def s3_client(port):
     import botocore.config
+    import botocore.handlers
     import botocore.session
 
-    return botocore.session.Session().create_client(
+    client = botocore.session.Session().create_client(
         "s3",
         "us-east-1",
         endpoint_url=f"http://127.0.0.1:{port}",
@@ -41,6 +42,9 @@ def s3_client(port):
         aws_secret_access_key=SECRET,
         config=botocore.config.Config(signature_version="s3v4", retries={"total_max_attempts": 1}),
     )
+    # After an empty upload with `Expect: 100-continue`, some releases misread the next response.
+    client.meta.events.unregister("before-call.s3", botocore.handlers.add_expect_header)
+    return client
 
 
 def free_ports(count):

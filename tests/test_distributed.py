@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+import torch
 from scripts.launching import launch, reports
 from support import write_ids
 
@@ -154,6 +155,9 @@ def test_the_torchrun_example_learns_and_resumes(tmp_path):
 def test_the_lightning_example_learns_and_resumes(tmp_path):
     script = EXAMPLES / "train_lightning.py"
     launch(script, "--epochs=1", folder=tmp_path)
+    saved = torch.load(tmp_path / "lightning_output/last.ckpt", weights_only=True)["global_step"]
     output = launch(script, "--devices=2", folder=tmp_path)
-    # 20 steps were saved, and the other 263 records take 5 steps on two ranks. A whole epoch takes 15.
-    assert "after 40 steps: {'accuracy': tensor(1.)}" in output
+    # After 20 steps, the other 263 records take 5 on two ranks, and a whole epoch takes 15.
+    # Lightning 2.5 also saves at the end, after all 29.
+    steps = {20: 20 + 5 + 15, 29: 29 + 15}[saved]
+    assert f"after {steps} steps: {{'accuracy': tensor(1.)}}" in output
