@@ -85,6 +85,7 @@ AVX2 INLINE ptrdiff_t permute_avx2(Move move, uint8_t *const from[3], uint8_t *c
                 in[j] = load32(sources[j] + done);
             } else {
                 const uint8_t *at = sources[0] + 3 * done + 16 * j;
+                fetch_ahead(at + 16 * j);
                 in[j] = load_halves(at, at + 48);
             }
         }
@@ -93,9 +94,11 @@ AVX2 INLINE ptrdiff_t permute_avx2(Move move, uint8_t *const from[3], uint8_t *c
             out = _mm256_or_si256(out, _mm256_shuffle_epi8(in[1], masks[i][1]));
             out = _mm256_or_si256(out, _mm256_shuffle_epi8(in[2], masks[i][2]));
             if (move == SPLIT) {
+                fetch_ahead(targets[i] + done);
                 store32(targets[i] + done, out);
             } else {
                 uint8_t *at = targets[0] + 3 * done + 16 * i;
+                fetch_ahead(at + 16 * i);
                 store16(at, _mm256_castsi256_si128(out));
                 store16(at + 48, _mm256_extracti128_si256(out, 1));
             }
