@@ -10,7 +10,7 @@ from torch_tfrecord import _native
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 pytest.register_assert_rewrite("support")
-pytest_plugins = ["stores"]
+pytest_plugins = ["stores", "tfds_support"]
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
