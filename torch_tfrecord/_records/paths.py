@@ -60,23 +60,21 @@ def _expand(spec: str, storage_options: StorageOptions) -> list[File]:
 
 def missing_shards(files: Iterable[File]) -> list[tuple[str, str]]:
     """For each set of `name-00000-of-0000N` that is not all there: its first absent shard, and a message."""
-    sets = defaultdict(list)
+    sets: dict[tuple[str, ...], dict[int, File]] = defaultdict(dict)
     for file in files:
         if found := _SHARD_NAME.fullmatch(file.name):
-            sets[found.group(1, 3, 4)].append((int(found[2]), file))
+            sets[found.group(1, 3, 4)].setdefault(int(found[2]), file)
     missing = []
     for (prefix, count, suffix), present in sets.items():
-        numbers, width = {number for number, _ in present}, len(count)
-        unmatched = (
-            f"{prefix}-{n:0{width}d}-of-{count}{suffix}" for n in range(int(count)) if n not in numbers
-        )
-        # A glob may leave some out on purpose. Some tools number from 1.
-        if len(numbers) < int(count) and (
-            absent := next(
-                (name for name in unmatched if not present[0][1].beside(os.path.basename(name))), None
-            )
-        ):
-            missing.append((absent, f"only {len(numbers)} of the shards {prefix}-*-of-{count} are there"))
+        if len(present) >= int(count):  # Counted rather than named, since some tools number from 1.
+            continue
+        neighbour = next(iter(present.values()))
+        for number in range(int(count)):
+            name = f"{prefix}-{number:0{len(count)}d}-of-{count}{suffix}"
+            # One that is there but was not matched was left out on purpose.
+            if number not in present and not neighbour.beside(os.path.basename(name)):
+                missing.append((name, f"only {len(present)} of the shards {prefix}-*-of-{count} are there"))
+                break
     return missing
 
 
