@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import torch_tfrecord as ttr
-from torch_tfrecord._concurrency import Pool
+from torch_tfrecord._base.concurrency import Pool
 
 START = """
 import os, signal, threading, time

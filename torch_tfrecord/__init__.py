@@ -5,8 +5,8 @@ import typing as _typing
 from importlib import import_module as _import_module
 from types import FunctionType as _FunctionType
 
-from . import _pickling
-from ._pickling import rebuild as rebuild  # Only for pickles, which name it.
+from ._base import pickling
+from ._base.pickling import rebuild as rebuild  # Only for pickles, which name it.
 from ._version import __version__ as __version__
 from .errors import CorruptRecordError, FeatureError, FormatError, LimitError, TFRecordError
 
@@ -14,36 +14,36 @@ if _typing.TYPE_CHECKING:
     from . import compat as compat
     from . import proto
     from . import tools as tools
+    from ._base.limits import Limits
     from ._batching.collate import Collate, collate_nchw, collate_nhwc
     from ._batching.examples import parse_examples
     from ._batching.images import decode_images
     from ._batching.ragged import Ragged
-    from ._dataset_writer import write_dataset
-    from ._features.audio_spec import AudioFeature
-    from ._features.coordinate_specs import BoxFeature, KeypointFeature
-    from ._features.id_specs import HashedFeature, VocabularyFeature
-    from ._features.image_spec import ImageFeature
-    from ._features.infer import infer_features
-    from ._features.list_specs import FeatureList, FixedLenFeature, VarLenFeature
-    from ._features.mask_spec import MaskFeature
-    from ._features.pad import Pad
-    from ._features.raw_specs import RawFeature, RawImageFeature, TensorFeature
-    from ._features.repeated_spec import RepeatedFeature
     from ._formats.tfrecord.sequential import read_records
-    from ._images import CenterCrop, Letterbox, RandomCrop, RandomResizedCrop, ScaleJitter
-    from ._limits import Limits
-    from ._loader.loader import Loader
-    from ._loader.statistics import LoaderStats
+    from ._media.images import CenterCrop, Letterbox, RandomCrop, RandomResizedCrop, ScaleJitter
     from ._native import engine
-    from ._pipeline.arrays import from_tensor_slices
-    from ._pipeline.cifar import CifarBinaryDataset
-    from ._pipeline.combining import concatenate, mix
-    from ._pipeline.datasets import IterableDataset, MapDataset
-    from ._pipeline.fixed_length import FixedLengthRecordDataset
-    from ._pipeline.tfds import load_tfds
-    from ._pipeline.tfrecord import TFRecordDataset, TFRecordMapDataset
+    from ._schema.audio_spec import AudioFeature
+    from ._schema.coordinate_specs import BoxFeature, KeypointFeature
+    from ._schema.id_specs import HashedFeature, VocabularyFeature
+    from ._schema.image_spec import ImageFeature
+    from ._schema.infer import infer_features
+    from ._schema.list_specs import FeatureList, FixedLenFeature, VarLenFeature
+    from ._schema.mask_spec import MaskFeature
+    from ._schema.pad import Pad
+    from ._schema.raw_specs import RawFeature, RawImageFeature, TensorFeature
+    from ._schema.repeated_spec import RepeatedFeature
     from ._storage.shard_cache import ShardCache
-    from ._writer import TFRecordWriter
+    from ._torch.datasets.arrays import from_tensor_slices
+    from ._torch.datasets.cifar import CifarBinaryDataset
+    from ._torch.datasets.combining import concatenate, mix
+    from ._torch.datasets.datasets import IterableDataset, MapDataset
+    from ._torch.datasets.fixed_length import FixedLengthRecordDataset
+    from ._torch.datasets.tfds import load_tfds
+    from ._torch.datasets.tfrecord import TFRecordDataset, TFRecordMapDataset
+    from ._torch.loader.loader import Loader
+    from ._torch.loader.statistics import LoaderStats
+    from ._torch.write_dataset import write_dataset
+    from ._writing.writer import TFRecordWriter
 
 __all__ = [
     "AudioFeature",
@@ -132,8 +132,8 @@ _HOMES = {
     "_dataset_writer": ("write_dataset",),
     "_writer": ("TFRecordWriter",),
 }
-_sys.meta_path.append(_pickling.FormerModules())
-_pickling.allow_in_checkpoints(rebuild)
+_sys.meta_path.append(pickling.FormerModules())
+pickling.allow_in_checkpoints(rebuild)
 
 
 def _on_first_use(name: str) -> _typing.Any:
@@ -144,7 +144,7 @@ def _on_first_use(name: str) -> _typing.Any:
             value = getattr(_import_module(f".{home}", __name__), name)
             if isinstance(value, _FunctionType):
                 value.__module__ = __name__  # For pickles. In a class, this would hide its source.
-            _pickling.allow_in_checkpoints(value)
+            pickling.allow_in_checkpoints(value)
             return globals().setdefault(name, value)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

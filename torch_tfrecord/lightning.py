@@ -12,12 +12,12 @@ except ModuleNotFoundError as error:
         "torch_tfrecord.lightning needs Lightning: pip install lightning", name=error.name
     ) from None
 
-from ._features.spec import Features
-from ._images import Crop
-from ._loader.loader import Loader
-from ._pipeline.cifar import CifarBinaryDataset
-from ._pipeline.tfrecord import TFRecordDataset
+from ._media.images import Crop
+from ._schema.spec import Features
 from ._storage.paths import Paths
+from ._torch.datasets.cifar import CifarBinaryDataset
+from ._torch.datasets.tfrecord import TFRecordDataset
+from ._torch.loader.loader import Loader
 
 __all__ = ["CifarDataModule", "TFRecordDataModule"]
 

@@ -12,7 +12,7 @@ Example:
 
 from typing import Any as _Any
 
-from ._messages import build_examples as _build_examples
+from ._base.messages import build_examples as _build_examples
 
 __all__ = [
     "BytesList",

@@ -136,7 +136,7 @@ def test_integer_lists_of_every_length_and_mix_of_widths(bits, tmp_path, monkeyp
         with pytest.raises(ttr.FormatError):
             ttr.parse_examples([field(1, field(1, field(1, b"x") + unfinished))], spec)
     dataset = ttr.TFRecordDataset(write(tmp_path / "data", [{"x": run} for run in runs]), spec)
-    monkeypatch.delattr("torch_tfrecord._features.portable.parse")
+    monkeypatch.delattr("torch_tfrecord._schema.portable.parse")
     assert plain(list(dataset)) == [{"x": run} for run in runs]
 
 
@@ -154,7 +154,7 @@ def test_scalars_of_every_width_under_keys_of_every_length(tmp_path, monkeypatch
     record = {"k" * (n // 3) + "x" * (n % 3) + "y": value for n, value in enumerate(values)}
     record |= {key.replace("y", "z"): value for key, value in zip(record, reversed(values))}
     dataset = ttr.TFRecordDataset(write(tmp_path / "data", [record]))
-    monkeypatch.delattr("torch_tfrecord._features.portable.parse")
+    monkeypatch.delattr("torch_tfrecord._schema.portable.parse")
     assert plain(list(dataset)) == [record]
 
 
@@ -171,7 +171,7 @@ def test_keys_may_change_their_order_and_come_twice(tmp_path, monkeypatch):
     dataset = ttr.TFRecordDataset(
         write(tmp_path / "data", records), dict.fromkeys(keys, ttr.VarLenFeature("int64"))
     )
-    monkeypatch.delattr("torch_tfrecord._features.portable.parse")
+    monkeypatch.delattr("torch_tfrecord._schema.portable.parse")
     assert plain(list(dataset)) == expected
 
 

@@ -261,7 +261,7 @@ def test_inference(tmp_path):
 
 @pytest.mark.parametrize("odd", [{"x": [1, 2]}, {"x": 1, "new": 2}, {"x": 0.5}, {}])
 def test_a_record_outside_the_sample_is_reported_with_a_spec_that_fits(odd, tmp_path, monkeypatch):
-    monkeypatch.setattr("torch_tfrecord._features.infer._MOST_BYTES", 100)
+    monkeypatch.setattr("torch_tfrecord._schema.infer._MOST_BYTES", 100)
     path = write(tmp_path / "data", [odd if n == 7 else {"x": 1} for n in range(500)])
     dataset = ttr.TFRecordDataset(path)
     with pytest.raises(ttr.FeatureError, match="record 7 ") as error:
@@ -288,7 +288,7 @@ def test_inference_keeps_a_list_that_shares_its_name(tmp_path):
 
 @pytest.mark.parametrize("usual", [[], [0.5]])
 def test_an_inferred_spec_never_rounds_integers(usual, tmp_path, monkeypatch):
-    monkeypatch.setattr("torch_tfrecord._features.infer._MOST_BYTES", 100)
+    monkeypatch.setattr("torch_tfrecord._schema.infer._MOST_BYTES", 100)
     path = write(tmp_path / "data", [{"x": [2**40 + 1] if n == 7 else usual} for n in range(500)])
     with pytest.raises(ttr.FeatureError, match=r"record 7 .*features=.*(int|float)64"):
         list(ttr.TFRecordDataset(path))

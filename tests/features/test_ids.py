@@ -29,7 +29,7 @@ def read(tmp_path, engine, monkeypatch):
         path = write(tmp_path / "data", [{"x": value} for value in values], stored and {"x": stored})
         with monkeypatch.context() as patch:
             if engine == "native" and not fails:
-                patch.delattr("torch_tfrecord._features.portable.parse")
+                patch.delattr("torch_tfrecord._schema.portable.parse")
             return plain(next(iter(ttr.TFRecordDataset(path, {"x": spec}).batch(len(values))))["x"])
 
     return read

@@ -81,7 +81,7 @@ def test_transforms(folder):
 def test_standard_augmentation_stays_on_the_fast_path(folder, monkeypatch):
     dataset = ttr.CifarBinaryDataset(folder, crop=ttr.RandomCrop(4), flip=True)
     ((stock, _),) = DataLoader(dataset, 10)
-    monkeypatch.delattr("torch_tfrecord._executor.items.to_samples")
+    monkeypatch.delattr("torch_tfrecord._engine.running.items.to_samples")
     ((fast, _),) = ttr.Loader(dataset, 10)
     assert fast.equal(stock)
     assert not fast.equal(next(iter(ttr.CifarBinaryDataset(folder).batch(10)))[0])

@@ -25,7 +25,7 @@ def png(width, height):
 
 CAPPED = """
 import resource, sys, torch_tfrecord as ttr
-from torch_tfrecord._pipeline import tfrecord
+from torch_tfrecord._torch.datasets import tfrecord
 with open("/proc/self/statm") as status:
     cap = int(status.read().split()[0]) * resource.getpagesize() + (1 << 30)
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))

@@ -65,7 +65,7 @@ def test_the_c_core_needs_no_help_with_good_case(case, cases, monkeypatch):
     if ttr.engine() != "native":
         pytest.skip("the C core is not built")
     dataset = ttr.TFRecordDataset(cases / case["file"])
-    monkeypatch.delattr("torch_tfrecord._features.portable.parse")
+    monkeypatch.delattr("torch_tfrecord._schema.portable.parse")
     assert len(list(dataset)) == len(case["records"])
 
 

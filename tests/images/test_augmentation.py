@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from torch_tfrecord._images import (
+from torch_tfrecord._base.limits import Limits
+from torch_tfrecord._media.images import (
     CenterCrop,
     EncodedImages,
     RandomCrop,
@@ -18,8 +19,7 @@ from torch_tfrecord._images import (
     encode_image,
     plan_geometry,
 )
-from torch_tfrecord._images.geometry import LENGTH, START, plan_cuts
-from torch_tfrecord._limits import Limits
+from torch_tfrecord._media.images.geometry import LENGTH, START, plan_cuts
 from torch_tfrecord._order.hashing import keys_for
 from torch_tfrecord.errors import FeatureError
 

@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from torch_tfrecord._faults import RowFault
-from torch_tfrecord._images import (
+from torch_tfrecord._base.faults import RowFault
+from torch_tfrecord._base.limits import Limits
+from torch_tfrecord._media.images import (
     EncodedImages,
     RandomResizedCrop,
     Request,
@@ -23,7 +24,6 @@ from torch_tfrecord._images import (
     plan_geometry,
     to_pil,
 )
-from torch_tfrecord._limits import Limits
 from torch_tfrecord.errors import FeatureError, LimitError
 
 # Name -> the mode that is saved, the format and its options.
@@ -296,7 +296,7 @@ def test_a_pillow_image_does_not_follow_its_array():
 
 def test_naming_a_format_loads_no_decoder():
     code = (
-        "import sys; from torch_tfrecord._images import image_format;"
+        "import sys; from torch_tfrecord._media.images import image_format;"
         "print(image_format(b'GIF89a'), {'PIL', 'simplejpeg', 'torch'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "GIF set()"

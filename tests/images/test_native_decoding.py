@@ -10,8 +10,8 @@ from PIL import Image
 
 import torch_tfrecord as ttr
 from torch_tfrecord import _native
-from torch_tfrecord._faults import RowFault
-from torch_tfrecord._images import (
+from torch_tfrecord._base.faults import RowFault
+from torch_tfrecord._media.images import (
     EncodedImages,
     Filter,
     Letterbox,
@@ -21,7 +21,7 @@ from torch_tfrecord._images import (
     decode_views,
     plan_geometry,
 )
-from torch_tfrecord._images.libraries import link_decoders
+from torch_tfrecord._media.images.libraries import link_decoders
 
 CROPS = [
     None,

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from torch_tfrecord import _native
-from torch_tfrecord._images import Filter, augment_images, convert_pixels
+from torch_tfrecord._media.images import Filter, augment_images, convert_pixels
 
 SOURCES = ["planar", "interleaved", "records", "window", "interleaved window", "backwards", "broadcast"]
 

@@ -154,7 +154,7 @@ def entry_point(package):
 def test_the_entry_point_costs_nothing_in_a_program_that_does_not_use_us():
     script = """
 import sys
-from torch_tfrecord._integrations.lightning_callback import for_lightning, for_pytorch_lightning
+from torch_tfrecord._adapters.lightning_callback import for_lightning, for_pytorch_lightning
 assert for_lightning() == for_pytorch_lightning() == []
 assert not {"numpy", "torch", "fsspec", "google.protobuf"} & set(sys.modules)
 """

@@ -10,7 +10,7 @@ from support import ids_of, resources, write
 from torch.utils._pytree import tree_flatten
 
 import torch_tfrecord as ttr
-from torch_tfrecord._loader import devices, feeding
+from torch_tfrecord._torch.loader import devices, feeding
 
 FEATURES = {
     "id": ttr.FixedLenFeature((), "int64"),

@@ -13,7 +13,7 @@ import pytest
 from support import ID, ids_of, resources, write, write_ids
 
 import torch_tfrecord as ttr
-from torch_tfrecord import _buffers
+from torch_tfrecord._base import buffers
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Remote files are being downloaded")]
 
@@ -43,7 +43,7 @@ def test_memory_threads_and_files_are_flat_over_twenty_epochs(tmp_path, kind):
         for _ in range(epochs):
             assert sorted(ids_of(loader)) == list(range(500))
         gc.collect()
-        _buffers._idle.clear()  # They have a limit of their own, and how many there are depends on timing.
+        buffers._idle.clear()  # They have a limit of their own, and how many there are depends on timing.
         return tracemalloc.get_traced_memory()[0], *resources()
 
     tracemalloc.start()

@@ -12,7 +12,7 @@ from PIL import Image
 from support import ID, write, write_ids
 
 import torch_tfrecord as ttr
-from torch_tfrecord._features.parser import Parser
+from torch_tfrecord._schema.parser import Parser
 
 ways = pytest.mark.parametrize(
     "way", [{}, {"num_threads": 0}, pytest.param({"num_workers": 1}, marks=pytest.mark.slow)], ids=str

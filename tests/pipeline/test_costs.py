@@ -9,13 +9,13 @@ import pytest
 from support import write
 
 import torch_tfrecord as ttr
-from torch_tfrecord._executor import tasks
+from torch_tfrecord._engine.running import tasks
+from torch_tfrecord._engine.sources.stored import StoredSource
 from torch_tfrecord._formats.tfrecord import inflated_ranges, packing
 from torch_tfrecord._formats.tfrecord.block_prefetch import Stager
 from torch_tfrecord._formats.tfrecord.blocks import Blocks
 from torch_tfrecord._formats.tfrecord.index.scan import scan_plain
 from torch_tfrecord._order.mixture import Draws
-from torch_tfrecord._sources.stored import StoredSource
 from torch_tfrecord._storage.files import MemoryFile
 
 MIB = 1 << 20

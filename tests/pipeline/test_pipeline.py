@@ -156,7 +156,7 @@ def test_map_style_stays_map_style(tmp_path):
 
 
 def test_tuples_and_ids_keep_the_fast_path(dataset, monkeypatch):
-    monkeypatch.delattr("torch_tfrecord._executor.items.to_samples")
+    monkeypatch.delattr("torch_tfrecord._engine.running.items.to_samples")
     ids, (values,) = next(iter(ttr.Loader(dataset.shuffle().as_tuple("id").with_ids().batch(9).map(tuple))))
     assert ids.equal(values)
     with pytest.raises(KeyError, match="'label'"):

@@ -14,7 +14,7 @@ from conftest import shared_folder
 from tfds_support import group, image, make, sequence, tensor
 
 import torch_tfrecord as ttr
-from torch_tfrecord import _pickling
+from torch_tfrecord._base import pickling
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def modules_named(value):
 
 def test_pickles_name_only_the_package(objects):
     functions = [value for name in ttr.__all__ if inspect.isfunction(value := getattr(ttr, name))]
-    assert {name for names in _pickling._INNER.values() for name in names} - {"PixelFormat"} <= {
+    assert {name for names in pickling._INNER.values() for name in names} - {"PixelFormat"} <= {
         type(each).__name__ for each in objects
     }
     for value in objects + functions:
@@ -83,7 +83,7 @@ def test_a_subclass_keeps_its_type_and_attributes():
 
 
 def test_every_name_in_the_first_releases_pickles_is_found():
-    for home, names in _pickling._RELEASED.items():
+    for home, names in pickling._RELEASED.items():
         for name in names.split():
             found = pickle.loads(f"ctorch_tfrecord.{home}\n{name}\n.".encode())
             assert found is getattr(ttr, name, found) and found.__name__ == name

@@ -11,7 +11,7 @@ import pytest
 from support import ID, ids_of, write
 
 import torch_tfrecord as ttr
-from torch_tfrecord._executor import Meter, pacing
+from torch_tfrecord._engine.running import Meter, pacing
 from torch_tfrecord._storage import page_cache, resources
 from torch_tfrecord._storage.file_table import FileTable
 

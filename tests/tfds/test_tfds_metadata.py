@@ -29,7 +29,7 @@ from tfds_support import (
 )
 
 import torch_tfrecord as ttr
-from torch_tfrecord._tfds import open_folder
+from torch_tfrecord._schema.tfds import open_folder
 
 
 def test_rlds_episodes_equal_what_protobuf_and_pillow_read(corpus, engine):
@@ -184,5 +184,5 @@ def test_cut_or_absent_metadata(numbered):
 
 
 def test_metadata_is_read_without_torch(numbered):
-    code = "import sys; from torch_tfrecord._tfds import open_folder as o; o(sys.argv[1]).features; "
+    code = "import sys; from torch_tfrecord._schema.tfds import open_folder as o; o(sys.argv[1]).features; "
     subprocess.run([sys.executable, "-c", code + "assert 'torch' not in sys.modules", numbered], check=True)

@@ -12,7 +12,7 @@ from tfds_support import TEXT, dimensions, flat, group, image, kinds, make, node
 from torch.utils.data import DataLoader
 
 import torch_tfrecord as ttr
-from torch_tfrecord._tfds import open_folder
+from torch_tfrecord._schema.tfds import open_folder
 
 
 def check_batches(dataset, size):

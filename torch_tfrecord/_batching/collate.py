@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
-from .._faults import Location, RowFault
-from .._features.columns import Columns, Groups, Images, Items
-from .._features.dtypes import dtype_name
-from .._features.pad import Pad, as_pad
-from .._pickling import Picklable
+from .._base.faults import Location, RowFault
+from .._base.pickling import Picklable
+from .._schema.columns import Columns, Groups, Images, Items
+from .._schema.dtypes import dtype_name
+from .._schema.pad import Pad, as_pad
 from .padded_fields import with_masks, with_pads
 from .pixels import UNCHANGED, PixelFormat
 from .samples import Gatherer

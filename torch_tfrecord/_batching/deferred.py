@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from .._features.columns import Columns, Groups, Images, Items
+from .._schema.columns import Columns, Groups, Images, Items
 from .collate import Collate
 from .pixels import UNCHANGED, PixelFormat
 from .ragged import Ragged

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from .._faults import RowFault
-from .._features.parser import Parser, Payloads
-from .._features.slots import Context
-from .._features.spec import Features
-from .._limits import DEFAULT_LIMITS, Limits
+from .._base.faults import RowFault
+from .._base.limits import DEFAULT_LIMITS, Limits
+from .._schema.parser import Parser, Payloads
+from .._schema.slots import Context
+from .._schema.spec import Features
 from ..errors import LimitError
 from .collate import Collate, default_collate
 

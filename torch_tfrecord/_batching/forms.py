@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .._features.pad import fill_of, pad_from_label
+from .._schema.pad import fill_of, pad_from_label
 from .trees import Path, leaf_paths
 
 LABEL = "_torch_tfrecord_hint"

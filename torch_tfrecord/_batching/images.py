@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from .._faults import RowFault
-from .._features.columns import Items
-from .._features.image_spec import ImageFeature
-from .._features.mask_spec import MaskFeature
-from .._features.slots import ByteStrings, Context, Values
-from .._limits import DEFAULT_LIMITS, Limits
+from .._base.faults import RowFault
+from .._base.limits import DEFAULT_LIMITS, Limits
+from .._schema.columns import Items
+from .._schema.image_spec import ImageFeature
+from .._schema.mask_spec import MaskFeature
+from .._schema.slots import ByteStrings, Context, Values
 from .forms import labelled
 from .pixels import UNCHANGED
 from .samples import to_samples

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._faults import RowFault
-from .._features.columns import Columns, Groups, Images, Items
-from .._features.pad import Pad
+from .._base.faults import RowFault
+from .._schema.columns import Columns, Groups, Images, Items
+from .._schema.pad import Pad
 from .forms import holds
 from .padding import own_places
 from .tensors import offsets_of, to_tensor

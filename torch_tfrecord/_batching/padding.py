@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import _buffers, _native
-from .._features.pad import Pad
+from .. import _native
+from .._base import buffers
+from .._schema.pad import Pad
 
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -54,7 +55,7 @@ def padded_lists(rows: list[list[Any]], pad: Pad) -> list[list[Any]]:
 def _padded_natively(
     values: np.ndarray, offsets: np.ndarray, shape: tuple[int, ...], fill: np.ndarray, pad: Pad
 ) -> np.ndarray:
-    out = _buffers.empty(shape, values.dtype)
+    out = buffers.empty(shape, values.dtype)
     values, offsets = np.ascontiguousarray(values), np.ascontiguousarray(offsets, np.int64)
     _native.core.pad(values, offsets, values.nbytes // len(values), fill, pad.side == "left", out)
     return out

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import _buffers
-from .._images import convert_pixels
-from .._pickling import Picklable
+from .._base import buffers
+from .._base.pickling import Picklable
+from .._media.images import convert_pixels
 from .tensors import to_tensor
 
 _NUMPY_DTYPES = {torch.uint8: np.uint8, torch.float32: np.float32}
@@ -69,7 +69,7 @@ class PixelFormat(Picklable):
             self._warn_if_unscaled()
             multiply, add = self._coefficients(channels, np.float32)
         rows = len(stored)
-        memory = _buffers.empty((rows * len(parts), *stored.shape[1:]), _NUMPY_DTYPES.get(wanted, np.float32))
+        memory = buffers.empty((rows * len(parts), *stored.shape[1:]), _NUMPY_DTYPES.get(wanted, np.float32))
         target = memory.transpose(0, 3, 1, 2) if self.is_interleaved else memory
         for number, part in enumerate(parts):
             convert_pixels(part, target[number * rows : (number + 1) * rows], multiply, add, swap)
@@ -126,7 +126,7 @@ def _as_bytes(images: np.ndarray | torch.Tensor | list[torch.Tensor]) -> list[np
         return [images.numpy()]
     if first.numel() >= _WORTH_A_CALL:
         return [image.numpy()[None] for image in images]
-    stacked = _buffers.empty((len(images), *first.shape), np.uint8)
+    stacked = buffers.empty((len(images), *first.shape), np.uint8)
     torch.stack(images, out=torch.from_numpy(stacked))
     return [stacked]
 

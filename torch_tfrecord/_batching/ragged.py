@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.utils._pytree import GetAttrKey, register_pytree_node
 
-from .._pickling import Picklable
+from .._base.pickling import Picklable
 
 
 class Ragged(Picklable):

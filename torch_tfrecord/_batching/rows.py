@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch.utils import _pytree
 
-from .._features.columns import Columns
-from .._features.regrouping import joined, taken
+from .._schema.columns import Columns
+from .._schema.regrouping import joined, taken
 from .samples import Gatherer, to_samples
 
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._features.columns import Columns, Groups, Images, Items, Scalars, sliced
-from .._features.pad import Pad, as_pad, pad_from_label, pad_to_label
+from .._schema.columns import Columns, Groups, Images, Items, Scalars, sliced
+from .._schema.pad import Pad, as_pad, pad_from_label, pad_to_label
 from .forms import LABEL, UNKNOWN, form_of, labelled
 from .pixels import UNCHANGED
 from .ragged import Ragged

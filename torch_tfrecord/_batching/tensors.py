@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._features.columns import Groups, Images, Items, Scalars
-from .._features.pad import Pad, as_pad
+from .._schema.columns import Groups, Images, Items, Scalars
+from .._schema.pad import Pad, as_pad
 from .padding import padded, padded_lists
 from .ragged import Ragged
 

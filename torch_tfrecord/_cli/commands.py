@@ -186,7 +186,7 @@ def convert(**arguments: Any) -> None:
 @options.common
 def bench(batch_size: int | None, seconds: float, **arguments: Any) -> None:
     """Time shuffled reading, name the bottleneck, and print the fastest Loader call."""
-    from .._trials import Trial, opened, trials
+    from .trials import Trial, opened, trials
 
     dataset, code = opened(
         arguments["files"], arguments["split"], arguments["storage_options"], arguments["limits"]

@@ -11,8 +11,8 @@ from typing import Any
 
 import click
 
-from .._concurrency import Pool
-from .._limits import Limits
+from .._base.concurrency import Pool
+from .._base.limits import Limits
 from .failures import reported
 
 Command = Callable[..., Any]

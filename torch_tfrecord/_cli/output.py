@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from .._limits import Limits
+    from .._base.limits import Limits
     from ..tools import FeatureSummary, Inspection
 
 _LONGEST_BINARY = 64

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from isal import igzip
 
-from .._limits import Limits
+from .._base.limits import Limits
 from .._storage.cache_folder import replacing
 from .._storage.files import File, MemoryFile
 from .._storage.names import local_path

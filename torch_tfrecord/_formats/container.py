@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._faults import Location
+from .._base.faults import Location
 from .._storage.files import File
 from .record_spans import Frames
 

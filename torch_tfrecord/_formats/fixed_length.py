@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._faults import Location
-from .._limits import DEFAULT_LIMITS, Limits
+from .._base.faults import Location
+from .._base.limits import DEFAULT_LIMITS, Limits
 from .._storage.file_table import FileTable
 from .._storage.files import File, LocalFile, MemoryFile
 from .._storage.fingerprints import fingerprint_of

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import _buffers, _native
-from .._faults import Location, RowFault
-from .._limits import Limits
+from .. import _native
+from .._base import buffers
+from .._base.faults import Location, RowFault
+from .._base.limits import Limits
 from .._storage.file_table import FileTable
 from .._storage.files import Bytes
 from ..errors import CorruptRecordError, LimitError
@@ -68,7 +69,7 @@ class Frames:
         sizes = self.spans[:, 2] - FRAMING_SIZE
         if _native.core and len(self) and sizes.min() >= 0 and self.spans[:, 0].min() != TOO_LARGE:
             ends = [0, *sizes.cumsum().tolist()]
-            joined = _buffers.empty((ends[-1],), np.uint8).data
+            joined = buffers.empty((ends[-1],), np.uint8).data
             if _native.core.gather(self.native_holders, self.spans, joined, True):
                 return [joined[start:end].tobytes() for start, end in pairwise(ends)]
         frames = self.parts()
@@ -79,7 +80,7 @@ class Frames:
 
     def joined(self) -> np.ndarray:
         """The bytes of all the spans, end to end in a new uint8 array. They need not be frames."""
-        joined = _buffers.empty((int(self.spans[:, 2].sum()),), np.uint8)
+        joined = buffers.empty((int(self.spans[:, 2].sum()),), np.uint8)
         if not (_native.core and _native.core.gather(self.native_holders, self.spans, joined, False)):
             joined.data[:] = b"".join(self.parts())
         return joined
@@ -113,7 +114,7 @@ class Frames:
 def framed(holders: list[Bytes], spans: np.ndarray, limits: Limits) -> Frames:
     """Copies of these payloads, each in a new frame."""
     sizes = spans[:, 2] + FRAMING_SIZE
-    data: Bytes = _buffers.empty((int(sizes.sum()),), np.uint8).data
+    data: Bytes = buffers.empty((int(sizes.sum()),), np.uint8).data
     if not (_native.core and _native.core.frame_all(holders, spans, data)):
         data = memoryview(b"".join(map(frame, Frames(holders, spans, limits).parts())))
     return Frames([data], make_spans(0, sizes.cumsum() - sizes, sizes), limits)

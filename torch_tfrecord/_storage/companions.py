@@ -6,7 +6,7 @@ import re
 import warnings
 from collections import defaultdict
 
-from .._concurrency import Pool
+from .._base.concurrency import Pool
 from ..errors import FormatError
 from .files import File
 

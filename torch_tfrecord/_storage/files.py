@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from io import BufferedIOBase
 
-from .._faults import FileChangedError
+from .._base.faults import FileChangedError
 from ..errors import FormatError
 
 Bytes = bytes | bytearray | memoryview

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from .._concurrency import Pool
+from .._base.concurrency import Pool
 from .cache_folder import digest_of
 from .files import File
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from .._concurrency import Pool
+from .._base.concurrency import Pool
 from .companions import has_companion_name, without_companions
 from .files import File, LocalFile
 from .matches import Matches

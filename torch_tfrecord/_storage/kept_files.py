@@ -9,7 +9,7 @@ from itertools import count, groupby
 
 import numpy as np
 
-from .._faults import FileChangedError
+from .._base.faults import FileChangedError
 from .files import LocalFile
 from .spans import joined_spans
 

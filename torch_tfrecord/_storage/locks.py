@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from .._concurrency import stop_if_abandoned
+from .._base.concurrency import stop_if_abandoned
 
 _POLL_SECONDS = 0.002
 

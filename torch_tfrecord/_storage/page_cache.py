@@ -8,7 +8,7 @@ from concurrent.futures import Future, wait
 
 import numpy as np
 
-from .._concurrency import Pool
+from .._base.concurrency import Pool
 from .file_table import FileTable
 from .resources import cache_room, usable_cores
 from .spans import joined_spans

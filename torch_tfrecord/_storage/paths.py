@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Collection, Iterable, Mapping, Set
 from typing import Any
 
-from .._concurrency import Pool
+from .._base.concurrency import Pool
 from .files import File, LocalFile
 from .folders import files_at
 from .names import is_url, local_path

@@ -16,7 +16,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from crc32c import crc32c
 
-from .._pickling import Picklable
+from .._base.pickling import Picklable
 from ..errors import TFRecordError
 from .cache_folder import cache_root, digest_of
 from .files import Bytes

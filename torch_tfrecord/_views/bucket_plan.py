@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .._features.dtypes import as_array
+from .._engine.plan.plan import Plan
 from .._order.buckets import BatchLimits, sort_into_buckets
-from .._plan.plan import Plan
+from .._schema.dtypes import as_array
 from ..errors import FeatureError
 from .records import id_chunks
 from .scan.array_file import Arrays

@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from .._base.faults import RowFault
+from .._base.limits import Limits
 from .._batching.pixels import UNCHANGED
 from .._batching.ragged import Ragged
 from .._batching.tensors import to_batch, to_tensor
-from .._faults import RowFault
-from .._features.columns import Column, Groups, Images, Items, Scalars
-from .._features.dtypes import as_array, widened
-from .._features.lookup import UNKNOWN
-from .._features.slots import ByteStrings, Context, Kind, Slot, Values, densify, in_part, misfit
-from .._limits import Limits
 from .._order.runs import offsets_from, taken_runs
+from .._schema.columns import Column, Groups, Images, Items, Scalars
+from .._schema.dtypes import as_array, widened
+from .._schema.lookup import UNKNOWN
+from .._schema.slots import ByteStrings, Context, Kind, Slot, Values, densify, in_part, misfit
 from .fields import Field
 from .scan.array_file import Arrays
 from .scan.wanted import BAD, IRREGULAR, readable_kinds

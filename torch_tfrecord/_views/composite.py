@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from .._executor.items import rearranged, samples_of
-from .._executor.loading import Loaded
-from .._faults import Location, RowFault
-from .._features.regrouping import joined, taken
+from .._base.faults import Location, RowFault
+from .._engine.plan.plan import Plan
+from .._engine.running.items import rearranged, samples_of
+from .._engine.running.loading import Loaded
+from .._engine.sources.skipping import SkipCounter
+from .._engine.sources.source import Decoded, Source
 from .._formats.container import Fetched, Prefetcher
-from .._plan.plan import Plan
-from .._sources.skipping import SkipCounter
-from .._sources.source import Decoded, Source
+from .._schema.regrouping import joined, taken
 
 
 @dataclass

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from .._engine.plan.plan import Plan
 from .._order.chain import Chain
 from .._order.order import Order
 from .._order.runs import offsets_from
 from .._order.stages import Pick
-from .._plan.plan import Plan
 from .composite import Composite
 
 _BLOCK_BYTES = 1 << 20

@@ -10,12 +10,12 @@ import numpy as np
 from crc32c import crc32c
 
 from .. import _native
-from .._faults import RowFault
-from .._features.parser import Payloads
-from .._features.slots import Kind
+from .._base.faults import RowFault
 from .._formats.record_spans import TOO_LARGE, Frames, make_spans
 from .._formats.tfrecord.framing import HEADER_SIZE, mask
 from .._order.runs import expanded, offsets_from
+from .._schema.parser import Payloads
+from .._schema.slots import Kind
 from ..errors import CorruptRecordError, FeatureError
 from .scan.tables import Table
 from .scan.wanted import IRREGULAR, values_in_piece
@@ -138,7 +138,7 @@ def _from_whole_records(
     offsets: np.ndarray,
     sizes: np.ndarray,
 ) -> np.ndarray:
-    from .._features.portable import split_record
+    from .._schema.portable import split_record
     from .scan.portable import usual_pieces
 
     sources = []

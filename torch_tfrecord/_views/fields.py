@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from dataclasses import replace as changed
 from functools import cached_property
 
-from .._features.coordinate_specs import Coordinates
-from .._features.list_specs import FixedLenFeature, VarLenFeature
-from .._features.mask_spec import MaskFeature
-from .._features.repeated_spec import RepeatedFeature
-from .._features.slots import Slot
-from .._features.spec import Features, Spec, leaves
-from .._tfds.sequences import Sequence
+from .._schema.coordinate_specs import Coordinates
+from .._schema.list_specs import FixedLenFeature, VarLenFeature
+from .._schema.mask_spec import MaskFeature
+from .._schema.repeated_spec import RepeatedFeature
+from .._schema.slots import Slot
+from .._schema.spec import Features, Spec, leaves
+from .._schema.tfds.sequences import Sequence
 from .scan.wanted import Key, Measured, Wanted
 
 

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from .._faults import RowFault
-from .._features.columns import Columns
-from .._features.regrouping import joined, taken
+from .._base.faults import RowFault
+from .._schema.columns import Columns
+from .._schema.regrouping import joined, taken
 from ..errors import FeatureError
 from .composite import Parts
 from .concatenation import Concatenation

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._plan.plan import Plan
+from .._engine.plan.plan import Plan
 from .composite import Composite
 
 _MOST_SPREAD = 1 << 21

@@ -7,13 +7,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from .._concurrency import map_ahead
+from .._base.concurrency import map_ahead
+from .._engine.sources.source import Source
 from .._order.hashing import key_of
 from .._order.order import Order
 from .._order.packing import GROUP, Pieces, fitted, joined
 from .._order.permutation import permute
 from .._order.runs import offsets_from
-from .._sources.source import Source
 from .._storage.resources import usable_cores
 from ..errors import FeatureError
 from .fields import Field

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import _buffers, _native
-from .._features.columns import Column, Groups, Items
-from .._features.dtypes import TEXT, as_array, cast, numpy_dtype
+from .. import _native
+from .._base import buffers
 from .._order.runs import expanded, offsets_from
+from .._schema.columns import Column, Groups, Items
+from .._schema.dtypes import TEXT, as_array, cast, numpy_dtype
 from .fields import Field
 
 
@@ -47,8 +48,8 @@ class RowFormat:
         A segment is a row of: its start in `values`, how many items to copy, and its size with a separator.
         """
         shape = len(offsets) - 1, self.length
-        items = _buffers.empty((*shape, *self.pad.shape[1:]), self.pad.dtype)
-        ids, positions = _buffers.empty(shape, np.int64), _buffers.empty(shape, np.int64)
+        items = buffers.empty((*shape, *self.pad.shape[1:]), self.pad.dtype)
+        ids, positions = buffers.empty(shape, np.int64), buffers.empty(shape, np.int64)
         values = np.ascontiguousarray(values, self.pad.dtype)
         if _native.core:
             _native.core.fill_packs(

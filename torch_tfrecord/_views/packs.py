@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from .._base.faults import RowFault
 from .._batching.trees import leaf_paths
-from .._faults import RowFault
-from .._features.columns import Columns, Images, nested
-from .._features.dtypes import name_of
-from .._features.spec import described
 from .._order.order import Order
 from .._order.packing import LONGEST_PACK
 from .._order.runs import offsets_from, run_sums, taken_runs
 from .._order.stages import Pick
+from .._schema.columns import Columns, Images, nested
+from .._schema.dtypes import name_of
+from .._schema.spec import described
 from ..errors import CorruptRecordError
 from .excerpts import Runs
 from .fields import Field

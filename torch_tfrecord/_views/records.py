@@ -8,18 +8,18 @@ from typing import Any, NamedTuple, TypeGuard, cast
 
 import numpy as np
 
-from .._faults import RowFault
-from .._features.columns import Columns, Groups, nested
-from .._features.infer import survey
-from .._features.list_specs import FixedLenFeature, VarLenFeature
-from .._features.parser import Parser
-from .._features.slots import Context, misfit
+from .._base.faults import RowFault
+from .._engine.sources.decoders import PayloadDecoder
+from .._engine.sources.source import Source
+from .._engine.sources.stored import StoredSource
 from .._formats.container import Fetched
 from .._formats.tfrecord.store import RecordStore
 from .._order.order import Order
-from .._sources.decoders import PayloadDecoder
-from .._sources.source import Source
-from .._sources.stored import StoredSource
+from .._schema.columns import Columns, Groups, nested
+from .._schema.infer import survey
+from .._schema.list_specs import FixedLenFeature, VarLenFeature
+from .._schema.parser import Parser
+from .._schema.slots import Context, misfit
 from ..errors import CorruptRecordError
 from .columns import StoredValues, has_other_kind, holds_images, plain_column, require_kind, with_blanks
 from .excerpts import Runs, StoredKey, excerpts

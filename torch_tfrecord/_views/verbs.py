@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from .._engine.plan.plan import Plan
+from .._engine.plan.stages import Batching
+from .._engine.plan.verbs import require_plain, reshuffled, unshuffled
 from .._order.buckets import BatchLimits, Buckets
 from .._order.mixture import Draws
 from .._order.order import Order
-from .._plan.plan import Plan
-from .._plan.stages import Batching
-from .._plan.verbs import require_plain, reshuffled, unshuffled
 from .bucket_plan import bucket_arrays
 from .columns import published
 from .concatenation import Concatenation

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from .._faults import Location, RowFault
+from .._base.faults import Location, RowFault
+from .._engine.sources.skipping import SkipCounter
+from .._engine.sources.source import Source
 from .._formats.container import Fetched, Prefetcher
 from .._order.order import Order
 from .._order.runs import taken_runs
-from .._sources.skipping import SkipCounter
-from .._sources.source import Source
 from ..errors import FeatureError
 from .fields import Field
 from .records import Counted, Lengths, skipped_error

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .._features.columns import Groups
-from .._features.regrouping import joined, taken
-from .._plan.plan import Plan
+from .._engine.plan.plan import Plan
+from .._schema.columns import Groups
+from .._schema.regrouping import joined, taken
 from ..errors import FeatureError
 from .columns import plain_column
 from .concatenation import Concatenation

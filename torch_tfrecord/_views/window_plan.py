@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from .._engine.sources.source import Source
 from .._order.order import Order
 from .._order.runs import offsets_from
 from .._order.windows import Grid, Rule
-from .._sources.source import Source
 from ..errors import FeatureError
 from .fields import Field
 from .records import Lengths, id_chunks

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from .._batching.trees import leaf_paths
-from .._features.columns import Column, Columns, Groups, Images, Items, nested
-from .._features.coordinate_specs import BoxFeature
-from .._features.dtypes import as_array
-from .._features.links import Links
-from .._features.regrouping import taken
-from .._features.spec import described
 from .._order.order import Order
 from .._order.windows import Grid, PerRecord, Rule
+from .._schema.columns import Column, Columns, Groups, Images, Items, nested
+from .._schema.coordinate_specs import BoxFeature
+from .._schema.dtypes import as_array
+from .._schema.links import Links
+from .._schema.regrouping import taken
+from .._schema.spec import described
 from .excerpts import Runs
 from .fields import Field
 from .pack_rows import flat_items

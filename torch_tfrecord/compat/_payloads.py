@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .._base.limits import DEFAULT_LIMITS
 from .._formats.tfrecord.detection import detect_compression
 from .._formats.tfrecord.payloads_by_id import read_payloads
 from .._formats.tfrecord.sequential import read_records
 from .._formats.tfrecord.store import RecordStore
-from .._limits import DEFAULT_LIMITS
 from .._storage.paths import PathLike, find_files
 from ..errors import CorruptRecordError
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._features.portable import kind_and_values, split_record
+from .._schema.portable import kind_and_values, split_record
 
 Description = Sequence[str] | Mapping[str, str | None] | None
 KINDS = {"byte": "bytes_list", "float": "float_list", "int": "int64_list"}

@@ -8,10 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from .. import _writer, proto
-from .._features.dtypes import is_tensor
+from .. import proto
 from .._formats.tfrecord.framing import stored_crc
+from .._schema.dtypes import is_tensor
 from .._storage.paths import PathLike
+from .._writing import writer as _writer
 from ._values import KINDS
 
 _Datum = Mapping[str, tuple[Any, str]]

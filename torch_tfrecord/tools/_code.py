@@ -3,8 +3,8 @@
 from dataclasses import asdict
 from typing import Any
 
-from .._features.spec import Wrapper
-from .._limits import DEFAULT_LIMITS, Limits
+from .._base.limits import DEFAULT_LIMITS, Limits
+from .._schema.spec import Wrapper
 from .._storage.paths import StorageOptions
 from .._storage.places import shown
 

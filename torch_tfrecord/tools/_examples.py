@@ -4,11 +4,11 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from .._audio import audio_format
-from .._features.portable import kind_and_values, split_record
-from .._features.tensor_proto import parse_tensor
-from .._images.formats import image_format
-from .._limits import Limits
+from .._base.limits import Limits
+from .._media.audio import audio_format
+from .._media.images.formats import image_format
+from .._schema.portable import kind_and_values, split_record
+from .._schema.tensor_proto import parse_tensor
 from ..errors import FeatureError, FormatError
 
 IMAGE_FORMATS = ("JPEG", "PNG", "WebP", "GIF", "BMP")

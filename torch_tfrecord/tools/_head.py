@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from .._features.portable import kind_and_values
+from .._base.limits import DEFAULT_LIMITS, Limits
 from .._formats.tfrecord.index.catalog import Catalog
 from .._formats.tfrecord.index.indexer import Indexer
 from .._formats.tfrecord.payloads_by_id import read_payloads
 from .._formats.tfrecord.sequential import read_file
 from .._formats.tfrecord.store import RecordStore
-from .._limits import DEFAULT_LIMITS, Limits
+from .._schema.portable import kind_and_values
 from .._storage.paths import Paths, StorageOptions, warn_of_unused_options
 from ..errors import FormatError
 from ._convert.from_cifar import CifarSource

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from .._base.limits import DEFAULT_LIMITS, Limits
 from .._formats.tfrecord.index.indexer import Indexer
 from .._formats.tfrecord.index.scan import Progress, Scan, scan_file
 from .._formats.tfrecord.index.sidecars import encode_sidecar
-from .._limits import DEFAULT_LIMITS, Limits
 from .._storage.files import File
 from .._storage.paths import PathLike, Paths, StorageOptions, warn_of_unused_options
 from .._storage.places import Storage, resolved, shown

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from .._features.spec import leaves
+from .._base.limits import DEFAULT_LIMITS, Limits
 from .._formats.tfrecord.index.catalog import Catalog
 from .._formats.tfrecord.index.indexer import Indexer
 from .._formats.tfrecord.payloads_by_id import read_payloads
 from .._formats.tfrecord.store import RecordStore
-from .._limits import DEFAULT_LIMITS, Limits
+from .._schema.spec import leaves
 from .._storage.files import File
 from .._storage.paths import Paths, StorageOptions, warn_of_unused_options
 from ..errors import FormatError
@@ -154,8 +154,8 @@ def _with_tfds(report: Inspection, found: Found, split: str | None) -> Inspectio
 
 def _inspect_metadata(file: File, limits: Limits) -> Inspection:
     """TFDS's features.json, without its shards."""
-    from .._tfds.metadata import faults_named, read_leaves
-    from .._tfds.specs import spec_of
+    from .._schema.tfds.metadata import faults_named, read_leaves
+    from .._schema.tfds.specs import spec_of
 
     features = []
     for leaf in sorted(read_leaves(file, limits), key=lambda leaf: leaf.key):

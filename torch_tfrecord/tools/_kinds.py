@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Literal
 
+from .._base.limits import Limits
 from .._formats import cifar
 from .._formats.compression.inflate import compression_magic
 from .._formats.tfrecord.detection import detect_compression
 from .._formats.tfrecord.framing import payload_length
-from .._images.formats import image_format
-from .._limits import Limits
+from .._media.images.formats import image_format
 from .._storage.files import File, LocalFile
 from .._storage.names import is_data_name, is_url, local_path
 from .._storage.paths import Paths, StorageOptions, find_files, texts_of
@@ -40,7 +40,7 @@ class Found:
         )
 
     def tfds(self) -> Any:
-        from .._tfds import open_folder
+        from .._schema.tfds import open_folder
 
         assert self.folder
         return open_folder(self.folder, self.options, self.limits)

@@ -5,12 +5,12 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .._features.coordinate_specs import BoxFeature, KeypointFeature
-from .._features.image_spec import ImageFeature
-from .._features.list_specs import FeatureList, FixedLenFeature, VarLenFeature
-from .._features.mask_spec import MaskFeature
-from .._features.repeated_spec import RepeatedFeature
-from .._images.formats import PNG_GREY, PNG_PALETTE, png_kind
+from .._media.images.formats import PNG_GREY, PNG_PALETTE, png_kind
+from .._schema.coordinate_specs import BoxFeature, KeypointFeature
+from .._schema.image_spec import ImageFeature
+from .._schema.list_specs import FeatureList, FixedLenFeature, VarLenFeature
+from .._schema.mask_spec import MaskFeature
+from .._schema.repeated_spec import RepeatedFeature
 from ._stats import KeyStats
 
 IMAGE_KEYS = ("image/encoded", "image", "image_raw", "image/bytes", "img", "img_raw")

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .._features.tensor_proto import parse_tensor
-from .._images import decode_image, image_format
-from .._limits import Limits
+from .._base.limits import Limits
+from .._media.images import decode_image, image_format
+from .._schema.tensor_proto import parse_tensor
 from .._storage.paths import PathLike, StorageOptions, open_file
 from .._storage.text import read_names
 from ..errors import FeatureError, FormatError

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from .._limits import DEFAULT_LIMITS, Limits
+from .._base.limits import DEFAULT_LIMITS, Limits
 from .._storage.paths import PathLike, Paths, StorageOptions, warn_of_unused_options
 from .._storage.places import Storage, is_same_file, resolved, shown
 from ..errors import FeatureError, FormatError

@@ -5,14 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from .._features.audio_spec import AudioFeature
-from .._features.image_spec import ImageFeature
-from .._features.infer import Survey
-from .._features.list_specs import FeatureList, FixedLenFeature
-from .._features.raw_specs import RawImageFeature, TensorFeature
-from .._features.repeated_spec import RepeatedFeature
-from .._images.decoding import EncodedImage
-from .._limits import Limits
+from .._base.limits import Limits
+from .._media.images.decoding import EncodedImage
+from .._schema.audio_spec import AudioFeature
+from .._schema.image_spec import ImageFeature
+from .._schema.infer import Survey
+from .._schema.list_specs import FeatureList, FixedLenFeature
+from .._schema.raw_specs import RawImageFeature, TensorFeature
+from .._schema.repeated_spec import RepeatedFeature
 from ..errors import FeatureError, FormatError
 from ._examples import AUDIO_FORMATS, IMAGE_FORMATS, Example, content_of, parse_example
 from ._layouts import Sampled, pixel_kind

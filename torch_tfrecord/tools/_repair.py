@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from .._base.limits import DEFAULT_LIMITS, Limits
 from .._formats.tfrecord.detection import detect_compression
 from .._formats.tfrecord.packing import ARRAY_RECORD
-from .._limits import DEFAULT_LIMITS, Limits
 from .._storage.claims import Claim
 from .._storage.paths import PathLike, StorageOptions, open_file, warn_of_unused_options
 from .._storage.places import Storage, is_same_file, resolved, shown

@@ -6,13 +6,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from .._faults import RowFault
-from .._features.infer import survey
+from .._base.faults import RowFault
+from .._base.limits import Limits
 from .._formats.tfrecord.index.catalog import Catalog
 from .._formats.tfrecord.index.indexer import Indexer
 from .._formats.tfrecord.index.scan import Progress
 from .._formats.tfrecord.store import RecordStore
-from .._limits import Limits
+from .._schema.infer import survey
 from .._storage.files import File
 from .._storage.places import Storage
 from .._views.fields import fields_of

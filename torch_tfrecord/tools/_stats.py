@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._features.portable import kind_and_values
-from .._limits import Limits
+from .._base.limits import Limits
+from .._schema.portable import kind_and_values
 from ._examples import Example, content_of
 
 KIND_NAMES = {"bytes_list": "bytes", "float_list": "float", "int64_list": "int64"}

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 
-from .._faults import Location
+from .._base.faults import Location
+from .._base.limits import DEFAULT_LIMITS, Limits
 from .._formats.record_spans import Run
 from .._formats.tfrecord.detection import detect_compression
 from .._formats.tfrecord.framing import HEADER_SIZE
 from .._formats.tfrecord.index.scan import Progress
-from .._images import decode_image, image_format
-from .._limits import DEFAULT_LIMITS, Limits
+from .._media.images import decode_image, image_format
 from .._storage.files import File
 from .._storage.names import local_path
 from .._storage.paths import Paths, StorageOptions, open_file, warn_of_unused_options

@@ -9,7 +9,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from .._faults import FileChangedError, Location, RowFault
+from .._base.faults import FileChangedError, Location, RowFault
+from .._base.limits import Limits
 from .._formats.arrayrecord.sequential import chunk_runs
 from .._formats.compression.inflate import InflateError
 from .._formats.record_spans import Frames, Run, make_spans
@@ -17,7 +18,6 @@ from .._formats.tfrecord.framing import FRAMING_SIZE, HEADER_SIZE, fault_in, pay
 from .._formats.tfrecord.index.scan import Progress, scan_plain
 from .._formats.tfrecord.packing import ARRAY_RECORD, Packing, unpacked
 from .._formats.tfrecord.sequential import read_runs
-from .._limits import Limits
 from .._storage.files import File, LocalFile
 from .._storage.places import full_disk_reported
 from ..errors import CorruptRecordError, LimitError

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, TypeVar
 
-from .._concurrency import GRACE_SECONDS, Pool
+from .._base.concurrency import GRACE_SECONDS, Pool
 from .._formats.tfrecord.index.scan import Progress
 from .._storage.resources import usable_cores
 from ..errors import TFRecordError

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._limits import Limits
+from ..._base.limits import Limits
 from ..._storage.files import Bytes
 from ...errors import CorruptRecordError, FormatError, TFRecordError
 from . import codecs

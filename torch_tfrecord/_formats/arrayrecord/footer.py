@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._concurrency import stop_if_abandoned
-from ..._faults import FileChangedError, Location
-from ..._limits import Limits
+from ..._base.concurrency import stop_if_abandoned
+from ..._base.faults import FileChangedError, Location
+from ..._base.limits import Limits
 from ..._storage.files import Bytes, File, Reader
 from ...errors import CorruptRecordError, FormatError, LimitError, TFRecordError
 from . import chunks, codecs

@@ -6,8 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from ..._faults import Location
-from ..._limits import Limits
+from ..._base.faults import Location
+from ..._base.limits import Limits
 from ..._storage.downloads import downloaded
 from ..._storage.files import File
 from ...errors import CorruptRecordError, LimitError, TFRecordError

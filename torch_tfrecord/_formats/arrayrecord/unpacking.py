@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ... import _buffers, _native
-from ..._limits import Limits
+from ... import _native
+from ..._base import buffers
+from ..._base.limits import Limits
 from ..._storage.files import Bytes
 from ...errors import CorruptRecordError, TFRecordError
 from ..record_spans import TOO_LARGE, Frames, Spoiled, framed, make_spans
@@ -89,7 +90,7 @@ def _decoded(chunk: chunks.Chunk | TFRecordError, count: int, limits: Limits) ->
 
 def _unpack_singles(stored: Frames, offsets: np.ndarray) -> Frames | None:
     """None if any of them needs the general code above, which also explains faults."""
-    data = _buffers.empty((int(stored.spans[:, 2].sum()),), np.uint8)
+    data = buffers.empty((int(stored.spans[:, 2].sum()),), np.uint8)
     packed = np.empty((len(stored), 4), np.int64)
     if not _native.core.open_chunks(stored.native_holders, stored.spans, offsets.copy(), data, packed):
         return None

@@ -12,7 +12,7 @@ import deflate
 import numpy as np
 from crc32c import crc32c
 
-from ... import _buffers
+from ..._base import buffers
 from .inflate import Compression
 
 SPACING = 2 << 20
@@ -123,7 +123,7 @@ def inflate_between(
     kept = 8 - next_bits
     end = (data[-1] & (1 << kept) - 1 | _LAST_BLOCK << kept).to_bytes(3, "little")
     parts = [np.frombuffer(part, np.uint8) for part in (_WINDOW_HEADER, window, start, data[1:-1], end)]
-    stream = np.concatenate(parts, out=_buffers.empty((sum(map(len, parts)),), np.uint8)).data
+    stream = np.concatenate(parts, out=buffers.empty((sum(map(len, parts)),), np.uint8)).data
     try:
         whole = deflate.deflate_decompress(stream, WINDOW_SIZE + size)
     except deflate.DeflateError:

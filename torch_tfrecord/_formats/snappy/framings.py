@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from ..._limits import Limits
+from ..._base.limits import Limits
 from ..._storage.files import Bytes, File
 from ..compression.inflate import CutShort, InflateError
 from ..compression.seek_points import POINT, SPACING

@@ -10,8 +10,8 @@ from concurrent.futures import Future
 
 import numpy as np
 
-from ..._concurrency import Pool
-from ..._limits import Limits
+from ..._base.concurrency import Pool
+from ..._base.limits import Limits
 from ..._storage.files import Bytes
 from ..container import Prefetcher
 from ..record_spans import TOO_LARGE, Frames

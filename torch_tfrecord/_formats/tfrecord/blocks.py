@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ... import _buffers, _native
-from ..._limits import Limits
+from ... import _native
+from ..._base import buffers
+from ..._base.limits import Limits
 from ..._storage.files import Bytes
 from ..._storage.shard_cache import CacheVisit, ShardCache
 from ..arrayrecord.unpacking import records_of
@@ -148,7 +149,7 @@ def _are_sound(frames: Frames) -> bool:
     spans, holders = frames.spans[frames.spans[:, 0] != TOO_LARGE], frames.holders
     assert isinstance(holders, list)
     if _native.core and len(spans) and spans[:, 2].min() >= FRAMING_SIZE:
-        payloads = _buffers.empty((int((spans[:, 2] - FRAMING_SIZE).sum()),), np.uint8)
+        payloads = buffers.empty((int((spans[:, 2] - FRAMING_SIZE).sum()),), np.uint8)
         return bool(_native.core.gather(holders, spans, payloads.data, True))
     return not any(fault_in(holders[holder][at : at + size]) for holder, at, size in spans.tolist())
 

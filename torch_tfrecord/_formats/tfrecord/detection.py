@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing
 
-from ..._faults import Location
+from ..._base.faults import Location
 from ..._storage.files import File
 from ...errors import FormatError
 from ..arrayrecord.footer import is_array_record

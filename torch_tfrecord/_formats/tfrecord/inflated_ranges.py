@@ -6,8 +6,8 @@ from itertools import chain
 
 import numpy as np
 
-from ... import _buffers
-from ..._limits import Limits
+from ..._base import buffers
+from ..._base.limits import Limits
 from ..._storage.files import Bytes, File
 from ...errors import CorruptRecordError, LimitError
 from ..compression.inflate import InflateError
@@ -17,7 +17,7 @@ from .packing import unpacked
 
 
 def read_pooled(file: File, start: int, end: int) -> Bytes:
-    file.read_into(start, buffer := _buffers.empty((end - start,), np.uint8).data)
+    file.read_into(start, buffer := buffers.empty((end - start,), np.uint8).data)
     return buffer
 
 
@@ -25,7 +25,7 @@ def inflate_range(file: File, index: FileIndex, start: int, end: int, lenient: b
     if start == end:
         return b""
     # The fast inflater loses the output just before a fault, even a fault that lies past `end`.
-    data = _buffers.empty((end - start,), np.uint8)
+    data = buffers.empty((end - start,), np.uint8)
     for salvage in (True,) if index.damage else (False, True):
         filled, reason = 0, "the data ends before its index does"
         try:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Final, Literal
 
-from ..._limits import Limits
+from ..._base.limits import Limits
 from ..._storage.files import Bytes
 from ..compression.inflate import Compression, inflate
 from ..snappy import framings

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ..._faults import RowFault
+from ..._base.faults import RowFault
 from .store import RecordStore
 
 _MOST_RECORDS = 1024

@@ -5,8 +5,8 @@ from typing import cast
 
 import numpy as np
 
-from ..._faults import Location, RowFault
-from ..._limits import DEFAULT_LIMITS, Limits
+from ..._base.faults import Location, RowFault
+from ..._base.limits import DEFAULT_LIMITS, Limits
 from ..._storage.files import Bytes, File
 from ..._storage.paths import Paths, StorageOptions, find_files, warn_of_unused_options
 from ...errors import CorruptRecordError, LimitError

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..._faults import Location
-from ..._limits import Limits
+from ..._base.faults import Location
+from ..._base.limits import Limits
 from ..._storage.file_table import FileTable
 from ..._storage.files import LocalFile
 from ..._storage.paths import Paths, StorageOptions, find_files

@@ -7,8 +7,8 @@ repeat records unnoticed, so unless it `is_sure`, whoever reads the last record 
 
 import numpy as np
 
-from ... import _buffers
-from ..._concurrency import Pool
+from ..._base import buffers
+from ..._base.concurrency import Pool
 from ..._storage.files import File, MemoryFile
 from ..._storage.shard_cache import CacheVisit
 from ...errors import CorruptRecordError
@@ -27,7 +27,7 @@ def read_unindexed(
     first, last = int(records[0]), int(records[-1])
     from_end = is_sure and count - first < last + 1
     needed = count - first if from_end else last + 1
-    buffer = _buffers.empty((file.size,), np.uint8)
+    buffer = buffers.empty((file.size,), np.uint8)
     have, size = 0, int(file.size * min(1, (needed + 2) / count * 1.02))
     while True:
         size = min(size, file.size) if file.has_ranges else file.size

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
-from ..._concurrency import Pool
+from ..._base.concurrency import Pool
 from ..files import File
 from ..matches import Matches
 from ..names import is_data_folder, is_data_name

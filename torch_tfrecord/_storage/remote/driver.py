@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import fsspec
 
-from ..._concurrency import stop_if_abandoned
+from ..._base.concurrency import stop_if_abandoned
 from .retrying import POLL_SECONDS, Changed, deadline
 from .urls import Url
 

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from ... import _buffers
-from ..._concurrency import Pool, map_ahead
-from ..._faults import FileChangedError
-from ..._limits import DEFAULT_LIMITS
+from ..._base import buffers
+from ..._base.concurrency import Pool, map_ahead
+from ..._base.faults import FileChangedError
+from ..._base.limits import DEFAULT_LIMITS
 from ...errors import CorruptRecordError
 from ..cache_folder import digest_of
 from ..files import File
@@ -66,7 +66,7 @@ class RemoteFile(File):
         return RemoteFile(self._storage, url, stat) if stat else None
 
     def read(self, start: int, size: int) -> bytes:
-        buffer = _buffers.empty((max(0, min(size, self.size - start)),), np.uint8).data
+        buffer = buffers.empty((max(0, min(size, self.size - start)),), np.uint8).data
         self.read_into(start, buffer)
         return bytes(buffer)
 

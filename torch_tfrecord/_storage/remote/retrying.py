@@ -10,7 +10,7 @@ from concurrent.futures import CancelledError
 from http.client import responses
 from typing import Any, TypeVar
 
-from ..._concurrency import stop_if_abandoned
+from ..._base.concurrency import stop_if_abandoned
 from .urls import Url, scrub
 
 POLL_SECONDS = 0.05

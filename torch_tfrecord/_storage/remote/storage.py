@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import fsspec
 
-from ..._concurrency import start_thread
+from ..._base.concurrency import start_thread
 from ..cache_folder import digest_of
 from .driver import Driver
 from .retrying import retrying, timeout

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from ... import _native
-from ..._faults import RowFault
-from ..._features.columns import Groups, Images, Items
-from ..._features.parser import Parser
-from ..._features.slots import Context, misfit
+from ..._base.faults import RowFault
 from ..._formats.record_spans import Frames
+from ..._schema.columns import Groups, Images, Items
+from ..._schema.parser import Parser
+from ..._schema.slots import Context, misfit
 from .array_file import Arrays
 from .wanted import BAD, Key, Measured, Wanted
 

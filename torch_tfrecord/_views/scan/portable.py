@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from crc32c import crc32c
 
-from ..._faults import RowFault
-from ..._features.portable import kind_and_values, split_record
-from ..._features.slots import Kind
+from ..._base.faults import RowFault
 from ..._formats.tfrecord.framing import HEADER_SIZE, mask
+from ..._schema.portable import kind_and_values, split_record
+from ..._schema.slots import Kind
 from ...errors import FormatError
 from .wanted import IRREGULAR, NUMBERS_IN_PIECE, Key, readable_kinds
 

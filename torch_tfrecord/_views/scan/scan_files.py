@@ -12,8 +12,8 @@ from typing import IO
 
 import numpy as np
 
-from ..._concurrency import map_ahead, stop_if_abandoned
-from ..._faults import RowFault
+from ..._base.concurrency import map_ahead, stop_if_abandoned
+from ..._base.faults import RowFault
 from ..._formats.tfrecord.store import RecordStore
 from ..._storage.cache_folder import building, cache_root, digest_of, replacing
 from ..._storage.downloads import confirmed

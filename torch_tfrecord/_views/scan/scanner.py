@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from ..._concurrency import Pool
+from ..._base.concurrency import Pool
 from ..._formats.tfrecord.store import RecordStore
 from ..._order.runs import offsets_from
 from ..._storage.resources import usable_cores

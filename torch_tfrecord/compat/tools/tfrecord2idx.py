@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
+from ..._base.limits import DEFAULT_LIMITS
 from ..._formats.tfrecord.index.scan import Scan, scan_file
 from ..._formats.tfrecord.index.sidecars import encode_sidecar
-from ..._limits import DEFAULT_LIMITS
 from ..._storage.cache_folder import replacing
 from ..._storage.paths import PathLike, open_file
 

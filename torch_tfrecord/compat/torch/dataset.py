@@ -5,7 +5,7 @@ from typing import Any
 
 from torch.utils.data import IterableDataset, get_worker_info
 
-from ..._integrations.ranks import AutomaticShard
+from ..._adapters.ranks import AutomaticShard
 from ..._storage.paths import PathLike
 from .._mixing import mixed_payloads
 from .._payloads import Share, check_compression, payloads

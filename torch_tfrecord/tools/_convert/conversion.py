@@ -7,8 +7,8 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
+from ..._base.limits import DEFAULT_LIMITS, Limits
 from ..._formats.tfrecord.shard_writer import checked_compression
-from ..._limits import DEFAULT_LIMITS, Limits
 from ..._storage.files import LocalFile
 from ..._storage.paths import PathLike, Paths, StorageOptions, open_file, warn_of_unused_options
 from ..._storage.places import Storage, shown

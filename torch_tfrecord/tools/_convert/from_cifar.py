@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 from crc32c import crc32c
 
-from ..._features.list_specs import FixedLenFeature
-from ..._features.raw_specs import RawImageFeature
 from ..._formats.cifar import PIXELS, Cifar
+from ..._schema.list_specs import FixedLenFeature
+from ..._schema.raw_specs import RawImageFeature
 from .source import Part, Source, payload_of
 
 LABEL_KEYS = ("coarse_label", "label")

@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from ..._features.image_spec import ImageFeature
-from ..._features.list_specs import FixedLenFeature
-from ..._images.formats import image_format
+from ..._media.images.formats import image_format
+from ..._schema.image_spec import ImageFeature
+from ..._schema.list_specs import FixedLenFeature
 from ..._storage.files import File, LocalFile
 from ..._storage.names import is_url
 from ..._storage.places import shown

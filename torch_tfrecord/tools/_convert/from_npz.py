@@ -15,10 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from ..._faults import RowFault
-from ..._features.list_specs import FixedLenFeature
-from ..._features.raw_specs import RawFeature
-from ..._limits import Limits
+from ..._base.faults import RowFault
+from ..._base.limits import Limits
+from ..._schema.list_specs import FixedLenFeature
+from ..._schema.raw_specs import RawFeature
 from ..._storage.files import File
 from ..._storage.places import Storage
 from ...errors import CorruptRecordError, FormatError

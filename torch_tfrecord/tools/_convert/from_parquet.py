@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..._faults import RowFault
-from ..._features.encode import frame_of
+from ..._base.faults import RowFault
 from ..._formats.tfrecord.framing import HEADER_SIZE
+from ..._schema.encode import frame_of
 from ..._storage.files import File
 from ...errors import FeatureError, FormatError
 from .arrow import LIST_KEY, pa, pq

@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
+from ..._base.limits import Limits
 from ..._formats.tfrecord.index.catalog import Catalog
 from ..._formats.tfrecord.index.indexer import Indexer
 from ..._formats.tfrecord.payloads_by_id import read_payloads
 from ..._formats.tfrecord.store import RecordStore
-from ..._limits import Limits
 from ..._storage.files import File
 from ..._storage.places import Storage
 from .._index import index_files

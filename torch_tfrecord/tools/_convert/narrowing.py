@@ -4,8 +4,8 @@ import warnings
 
 import numpy as np
 
-from ..._faults import RowFault
-from ..._features.dtypes import cast
+from ..._base.faults import RowFault
+from ..._schema.dtypes import cast
 from ...errors import FeatureError
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._faults import RowFault
+from ..._base.faults import RowFault
 from ..._formats.tfrecord.index.scan import Progress
 from ..._order.hashing import key_of
 from ..._order.permutation import permute

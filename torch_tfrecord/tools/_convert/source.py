@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..._faults import RowFault
-from ..._features.encode import encoder_for
+from ..._base.faults import RowFault
 from ..._formats.tfrecord.framing import HEADER_SIZE
 from ..._formats.tfrecord.index.scan import Progress
+from ..._schema.encode import encoder_for
 from ..._storage.files import File
 from ..._storage.places import Storage
 from ...errors import FeatureError, FormatError

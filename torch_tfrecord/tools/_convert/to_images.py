@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from ..._formats.tfrecord.index.scan import Progress
-from ..._images import encode_image, image_format
+from ..._media.images import encode_image, image_format
 from ..._storage.cache_folder import digest_of
 from ..._storage.places import Storage
 from .._examples import Example

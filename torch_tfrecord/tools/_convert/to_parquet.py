@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from ..._features.portable import kind_and_values
+from ..._base.limits import Limits
 from ..._formats.tfrecord.index.scan import Progress
-from ..._limits import Limits
+from ..._schema.portable import kind_and_values
 from ..._storage.places import Storage
 from ...errors import FeatureError
 from .._examples import Example, list_name

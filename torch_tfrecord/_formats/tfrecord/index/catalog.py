@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ...._concurrency import Pool
-from ...._faults import FileChangedError, Location
+from ...._base.concurrency import Pool
+from ...._base.faults import FileChangedError, Location
 from ...._storage.files import File
 from ...._storage.fingerprints import fingerprint_of
 from ....errors import FormatError

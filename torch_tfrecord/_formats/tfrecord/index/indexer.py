@@ -10,8 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from ...._concurrency import Pool
-from ...._limits import Limits
+from ...._base.concurrency import Pool
+from ...._base.limits import Limits
 from ...._storage.cache_folder import building, cache_root, digest_of, replacing
 from ...._storage.downloads import confirmed
 from ...._storage.files import File

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...._concurrency import stop_if_abandoned
-from ...._faults import FileChangedError, Location
-from ...._limits import Limits
+from ...._base.concurrency import stop_if_abandoned
+from ...._base.faults import FileChangedError, Location
+from ...._base.limits import Limits
 from ...._storage.downloads import downloaded
 from ...._storage.files import File
 from ....errors import CorruptRecordError, LimitError

@@ -1,0 +1,72 @@
+"""Which part of the data this process reads."""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import torch.distributed
+from torch.utils.data import get_worker_info
+
+from .._engine.shared_ints import worker_launch
+from .._order.shard import Shard
+from .callers import running_instance
+from .lightning_callback import running_trainer
+
+
+def group_shard() -> Shard | None:
+    """This process's place among all of the job's."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return Shard(torch.distributed.get_rank(), torch.distributed.get_world_size())
+    xla = sys.modules.get("torch_xla")
+    # Asking would start XLA's runtime, after which it can no longer spawn its processes.
+    if xla and xla._XLAC._xla_runtime_is_initialized() and xla.runtime.world_size() > 1:
+        return Shard(xla.runtime.global_ordinal(), xla.runtime.world_size())
+    return None
+
+
+def _strategy_shard() -> Shard | None:
+    """Lightning's data rank, which the ranks of one tensor-parallel replica share."""
+    replica = (trainer := running_trainer()) and trainer.distributed_sampler_kwargs
+    return Shard(replica["rank"], replica["num_replicas"]) if replica else None
+
+
+def ranks_sharing_cores() -> int:
+    """How many of the job's processes run on this machine, unless Slurm gives each its own cores."""
+    if (count := os.environ.get("LOCAL_WORLD_SIZE", "")).isdecimal():  # From torchrun.
+        return max(1, int(count))
+    if "SLURM_CPUS_PER_TASK" in os.environ and os.environ.get("SLURM_NTASKS", "1") != "1":
+        return 1
+    if trainer := running_trainer():
+        return max(1, trainer.num_devices)
+    ranks = (group_shard() or Shard()).world_size
+    return min(ranks, torch.cuda.device_count() or ranks) if ranks > 1 else 1
+
+
+def accelerate_loader(kinds: Sequence[str] = ("DataLoaderDispatcher", "DataLoaderShard")) -> Any:
+    """The loader from `accelerator.prepare` that is reading now, if there is one."""
+    return running_instance("accelerate.data_loader", kinds)
+
+
+class AutomaticShard:
+    """The data rank, looked up late because datasets are often made before the process group is."""
+
+    def __init__(self) -> None:
+        self._of_parent, self._is_under_accelerate = Shard(), False
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A spawned worker has no process group, and would take itself for rank 0 of 1. A Trainer that is
+        # spawning its ranks has no data rank yet.
+        shard = self.of_process() if worker_launch() else group_shard() or Shard()
+        return {"_of_parent": shard, "_is_under_accelerate": self._is_split_by_accelerate()}
+
+    def of_process(self) -> Shard:
+        return _strategy_shard() or group_shard() or (self._of_parent if get_worker_info() else Shard())
+
+    def current(self) -> Shard:
+        """What to read: everything, where Accelerate goes on to split it."""
+        shard = self.of_process()
+        return Shard() if shard.world_size > 1 and self._is_split_by_accelerate() else shard
+
+    def _is_split_by_accelerate(self) -> bool:
+        return bool(self._is_under_accelerate and get_worker_info()) or accelerate_loader() is not None

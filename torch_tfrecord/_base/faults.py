@@ -1,0 +1,38 @@
+"""How a fault found deep inside a batch gets its file, record number and offset."""
+
+from typing import NamedTuple, SupportsInt
+
+from ..errors import CorruptRecordError, TFRecordError
+
+
+class Location(NamedTuple):
+    """Where a record lies. `record` counts from 0 in its file; `offset` counts uncompressed bytes."""
+
+    path: str
+    record: int
+    offset: int
+
+    def __str__(self) -> str:
+        return f"{self.path}: record {self.record} at byte offset {self.offset}"
+
+
+class RowFault(Exception):
+    """One row of a batch is bad. Whoever knows which record that is raises `located`."""
+
+    def __init__(self, row: SupportsInt, error: Exception) -> None:
+        super().__init__(row, error)
+        self.row, self.error = int(row), error
+
+    def located(self, where: Location | str) -> Exception:
+        if not isinstance(self.error, TFRecordError):  # The user's own, which they may want to catch.
+            self.error.add_note(f"While parsing {where}")
+            return self.error
+        return type(self.error)(f"{where}: {self.error}")
+
+
+class FileChangedError(CorruptRecordError):
+    """A file is no longer the one that was opened. `on_error="skip"` does not hide this."""
+
+    @classmethod
+    def about(cls, name: str) -> "FileChangedError":
+        return cls(f"{name}: the file was cut, replaced or removed after it was opened; open it again")

@@ -1,0 +1,1 @@
+"""Sources of columns, a plan as data, and running that plan."""

@@ -1,0 +1,111 @@
+"""Decoders for Examples, for the user's own `parse`, and for rows of bytes."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..._base.faults import RowFault
+from ..._batching.trees import map_leaves
+from ..._formats.record_spans import Frames
+from ..._formats.tfrecord.store import RecordStore
+from ..._schema.columns import Columns
+from ..._schema.infer import survey
+from ..._schema.links import warn_of_unmoved_coordinates
+from ..._schema.parser import Parser
+from ..._schema.slots import Context
+from ..._schema.spec import Features
+from ..._schema.tfds.folder import Folder
+from ...errors import FeatureError
+from .stored import Decoder
+
+
+class PayloadDecoder(Decoder):
+    """For records that may be Examples, and so can be scanned and read by a spec."""
+
+    def with_features(self, container: RecordStore, features: Any, lenient: bool) -> Decoder:
+        if not isinstance(features, Mapping | None):
+            features = [features] if isinstance(features, str) else list(features)
+        return ExampleDecoder(container, features, lenient)
+
+
+class ExampleDecoder(PayloadDecoder):
+    """Reads Examples and SequenceExamples by a spec. Without one, it infers it from a sample of `store`."""
+
+    def __init__(self, store: RecordStore, features: Features | Sequence[str] | None, lenient: bool) -> None:
+        self._survey = None if isinstance(features, Mapping) else survey(store, features, lenient=lenient)
+        spec = self._survey.features() if self._survey else _copied(features)
+        self._parser = Parser(spec, is_closed=features is None, is_inferred=bool(self._survey))
+        warn_of_unmoved_coordinates(spec)
+        self._context = Context(store.limits)
+        self.is_random, self.attributes = self._parser.is_random, {"features": spec}
+        if self._parser.only_copies:
+            self.copied_bytes = self._parser.dense_bytes
+
+    def decode(self, records: Frames, keys: np.ndarray | None) -> Columns:
+        context = self._context if keys is None else Context(self._context.limits, keys)
+        try:
+            return self._parser.parse(records, context)
+        except RowFault as fault:
+            if self._survey and type(fault.error) is FeatureError:
+                advice = self._survey.advice(records[fault.row : fault.row + 1].payloads()[0])
+                raise RowFault(fault.row, FeatureError(f"{fault.error}{advice}")) from None
+            raise
+
+    def describe(self) -> Any:
+        return map_leaves(lambda spec: spec._describe(), self._parser.features)
+
+
+class TfdsDecoder(ExampleDecoder):
+    """Reads the features that were chosen from those of a TFDS folder."""
+
+    def __init__(self, store: RecordStore, folder: Folder, features: Any, class_names: Any) -> None:
+        super().__init__(store, features, lenient=False)
+        self._folder, self.attributes["class_names"] = folder, class_names
+
+    def with_features(self, container: RecordStore, features: Any, lenient: bool) -> Decoder:
+        folder, choice = self._folder, list(features) if isinstance(features, Iterator) else features
+        return TfdsDecoder(
+            container, folder, folder.chosen_features(choice), folder.chosen_class_names(choice)
+        )
+
+
+def _copied(features: Any) -> dict[str, Any]:
+    return {name: _copied(spec) if isinstance(spec, Mapping) else spec for name, spec in features.items()}
+
+
+class FunctionDecoder(PayloadDecoder):
+    """A sample is what the user's function makes of a payload."""
+
+    def __init__(self, parse: Callable[[bytes], Any], lenient: bool) -> None:
+        self._parse, self.attributes = parse, {"features": None}
+        # To skip the records on which it fails, the function has to run before the batch is formed.
+        self.runs_user_code, self.defers_user_code = lenient, not lenient
+
+    def decode(self, records: Frames, keys: np.ndarray | None) -> Iterator[Any]:
+        samples = self._parsed(records.payloads())
+        return samples if self.defers_user_code else iter(list(samples))
+
+    def _parsed(self, payloads: list[bytes]) -> Iterator[Any]:
+        for row, payload in enumerate(payloads):
+            try:
+                sample = self._parse(payload)
+            except Exception as error:
+                raise RowFault(row, error) from None
+            yield sample
+
+    def describe(self) -> Any:
+        return "parsed payloads"
+
+
+class RowDecoder(Decoder):
+    """A sample is the bytes of a record of fixed length."""
+
+    def __init__(self, record_bytes: int) -> None:
+        self.copied_bytes = self._record_bytes = record_bytes
+
+    def decode(self, records: Frames, keys: np.ndarray | None) -> Columns:
+        return records.rows(self._record_bytes)
+
+    def describe(self) -> Any:
+        return f"uint8[{self._record_bytes}]"

@@ -1,0 +1,97 @@
+"""The one seam: a source is a count, and a way from record ids to columns."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from ..._base.faults import Location
+from ..._formats.container import Fetched, Prefetcher
+from ..._schema.columns import Columns
+from ...errors import FeatureError
+from .skipping import SkipCounter
+
+Decoded = Columns
+"""Columns, or an iterator of whole samples where there are no columns to be had."""
+
+_WINDOW_BYTES = 128 << 20
+_WINDOW_RECORDS = 1 << 18
+
+
+class Source(ABC):
+    count: int
+    record_bytes: int = 1
+    """On average, as stored."""
+    copied_bytes: int | None = None
+    """Where decoding is little more than a copy: about the size of a decoded record."""
+    block_starts: np.ndarray | None = None
+    """For a source that is read in blocks: the first id of each, then `count`."""
+    block_bytes = 0
+    """The size of the largest block, once inflated."""
+    is_random = False
+    """Whether `decode` needs keys."""
+    runs_user_code = False
+    """Whether `decode` calls the user's code, which may not be thread-safe."""
+    defers_user_code = False
+    """Whether `decode` returns an iterator that calls the user's code as each sample is taken."""
+    skip_counters: tuple[SkipCounter, ...] = ()
+    """Empty unless bad records are skipped."""
+    keeps_count = False
+    """Whether a skipped sample always gets a stand-in, rather than only where steps would be lost."""
+    attributes: dict[str, Any] = {}  # noqa: RUF012
+    """What every dataset made from this source offers, such as `features` and `classes`."""
+
+    def block_spread(self) -> tuple[int, int]:
+        """The most records, and bytes, that are read from a block's first record to its last."""
+        records = 0 if self.block_starts is None else int(np.diff(self.block_starts).max(initial=0))
+        return records, self.block_bytes or records * self.record_bytes
+
+    def sizes(self, ids: np.ndarray) -> np.ndarray | None:
+        """The bytes of each record, or None if `record_bytes` is close enough for all of them."""
+        return None
+
+    def fetch(self, ids: np.ndarray) -> Fetched:
+        return ids
+
+    def prefetcher(self, threads: int, is_windowed: bool) -> Prefetcher:
+        return Prefetcher(self.fetch)
+
+    @abstractmethod
+    def decode(self, records: Fetched, keys: np.ndarray | None) -> Decoded:
+        """New arrays, which the caller may keep. A bad record raises `RowFault`."""
+
+    @abstractmethod
+    def describe(self) -> Any:
+        """A sample's structure, with the dtype and shape of each value as a string."""
+
+    @abstractmethod
+    def fingerprint(self) -> Any:
+        """Plain values that differ for other data, but not for a copy of it."""
+
+    def shuffle_window(self, records: int | None) -> int | None:
+        """How many samples `shuffle(records)` mixes at a time. None is all of them."""
+        if records is None and self.block_starts is not None:
+            return max(16, min(_WINDOW_RECORDS, _WINDOW_BYTES // self.record_bytes))
+        return records
+
+    def with_features(self, features: Any) -> "Source":
+        raise TypeError("with_features needs files of Examples or SequenceExamples")
+
+    def column(self, name: str | int, ids: np.ndarray) -> Columns:
+        """One field of these records, for a source that has it without a scan."""
+        if (labels := self.targets()) is None:
+            raise TypeError("column and lengths need files of Examples or SequenceExamples, CIFAR or arrays")
+        if name not in ("label", 1):
+            raise FeatureError(f"expected the name 'label', found {name!r}")
+        return np.array(labels, np.int64)[ids]
+
+    def targets(self) -> list[Any] | None:
+        """Every record's label, if that is known without reading."""
+        return None
+
+    def counter_for(self, record_id: int) -> SkipCounter | None:
+        """None if this record must not be skipped."""
+        return self.skip_counters[0] if self.skip_counters else None
+
+    def locate(self, record_id: int) -> Location:
+        return Location("<memory>", record_id, 0)

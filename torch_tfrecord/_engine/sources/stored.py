@@ -1,0 +1,74 @@
+"""A source for files: a container gives the records' bytes, and a decoder makes columns of them."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from ..._base.faults import Location
+from ..._formats.container import Container, Prefetcher
+from ..._formats.record_spans import Frames
+from .skipping import SkipCounter
+from .source import Decoded, Source
+
+
+class Decoder(ABC):
+    """The half of a `Source` that depends on what a record holds. Its members are described there."""
+
+    copied_bytes: int | None = None
+    is_random = False
+    runs_user_code = defers_user_code = False
+    attributes: dict[str, Any] = {}  # noqa: RUF012
+
+    @abstractmethod
+    def decode(self, records: Frames, keys: np.ndarray | None) -> Decoded: ...
+
+    @abstractmethod
+    def describe(self) -> Any: ...
+
+    def targets(self) -> list[Any] | None:
+        return None
+
+    def with_features(self, container: Any, features: Any, lenient: bool) -> "Decoder":
+        raise TypeError("with_features needs files of Examples or SequenceExamples")
+
+
+class StoredSource(Source):
+    def __init__(self, container: Container, decoder: Decoder, *, lenient: bool = False) -> None:
+        self.container, self.decoder = container, decoder
+        self.count, self.record_bytes = container.count, container.record_bytes
+        self.block_starts, self.block_bytes = container.block_starts, container.block_bytes
+        self.copied_bytes, self.is_random = decoder.copied_bytes, decoder.is_random
+        self.runs_user_code, self.defers_user_code = decoder.runs_user_code, decoder.defers_user_code
+        self.skip_counters = (SkipCounter(),) if lenient else ()
+        self.attributes = {"files": [file.name for file in container.files], **decoder.attributes}
+
+    def with_features(self, features: Any) -> "StoredSource":
+        decoder = self.decoder.with_features(self.container, features, bool(self.skip_counters))
+        source = StoredSource(self.container, decoder)
+        source.skip_counters = self.skip_counters
+        return source
+
+    def sizes(self, ids: np.ndarray) -> np.ndarray | None:
+        return self.container.sizes(ids)
+
+    def fetch(self, ids: np.ndarray) -> Frames:
+        return self.container.frames(ids)
+
+    def prefetcher(self, threads: int, is_windowed: bool) -> Prefetcher:
+        return self.container.prefetcher(threads, is_windowed)
+
+    def fingerprint(self) -> Any:
+        return self.container.fingerprint
+
+    def locate(self, record_id: int) -> Location:
+        return self.container.locate(record_id)
+
+    def decode(self, records: Frames, keys: np.ndarray | None) -> Decoded:
+        return self.decoder.decode(records, keys)
+
+    def describe(self) -> Any:
+        return self.decoder.describe()
+
+    def targets(self) -> list[Any] | None:
+        return self.decoder.targets()

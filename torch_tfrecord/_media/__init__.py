@@ -1,0 +1,1 @@
+"""Encoded images and sound, to arrays and back. No torch."""

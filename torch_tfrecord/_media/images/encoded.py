@@ -1,0 +1,67 @@
+"""A batch of encoded images, before any is decoded."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ... import _native
+from ..._base.faults import RowFault
+from ..._base.limits import Limits
+from ...errors import TFRecordError
+from .decoding import EncodedImage
+from .formats import Encoded
+from .libraries import link_decoders
+
+# The columns of a header, as in decoding.h. Only the shape is known of an image that the C code declined.
+FORMAT, SHAPE, CHANNELS, ITEM_SIZE = 0, slice(1, 3), 3, 4
+DECLINED, JPEG = 0, 1
+
+
+@dataclass(frozen=True, slots=True)
+class EncodedImages:
+    """Images whose headers have been read and found within the limit."""
+
+    data: np.ndarray
+    spans: np.ndarray
+    """`[N, 2]`: where each image starts and ends in `data`."""
+    headers: np.ndarray
+    limits: Limits
+
+    @classmethod
+    def read(
+        cls, data: np.ndarray, spans: np.ndarray, limits: Limits, may_be_absent: bool = False
+    ) -> "EncodedImages":
+        """A bad header raises `RowFault`. An absent image is one of no bytes, and has the shape 0 by 0."""
+        images = cls(data, spans, np.zeros((len(spans), 5), np.int64), limits)
+        if _native.imaging is not None:
+            link_decoders()
+            _native.imaging.read_headers(data, spans, images.headers)
+        pixels = images.shapes[:, 0] * images.shapes[:, 1]
+        for row in np.flatnonzero((pixels == 0) | (pixels > limits.image_pixels)).tolist():
+            try:
+                if len(images.file(row)) or not may_be_absent:
+                    images.headers[row] = DECLINED, *EncodedImage(images.file(row), limits).shape, 0, 0
+            except TFRecordError as error:
+                raise RowFault(row, error) from None
+        return images
+
+    @classmethod
+    def join(cls, files: Sequence[Encoded], limits: Limits, may_be_absent: bool = False) -> "EncodedImages":
+        ends = np.cumsum([0, *(memoryview(file).nbytes for file in files)], dtype=np.int64)
+        spans = np.stack([ends[:-1], ends[1:]], axis=1)
+        return cls.read(np.frombuffer(b"".join(files), np.uint8), spans, limits, may_be_absent)
+
+    def __len__(self) -> int:
+        return len(self.spans)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "EncodedImages":
+        return replace(self, spans=self.spans[rows], headers=self.headers[rows])
+
+    @property
+    def shapes(self) -> np.ndarray:
+        return self.headers[:, SHAPE]
+
+    def file(self, row: int) -> memoryview:
+        start, end = self.spans[row].tolist()
+        return self.data.data[start:end]

@@ -1,0 +1,166 @@
+"""Turns a crop, a flip and each record's key into a cut: the nine integers that say which pixels go where.
+
+A cut is a span of rows, a span of columns, and a flip that comes last. Along its axis, a span takes `LENGTH`
+pixels from `START`, resizes them to `RESIZED`, and fills the output from `OFFSET` of those, with the fill
+where that reaches past either end. `Cut` in imaging.h has the same fields.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..._base.faults import RowFault
+from ..._order.hashing import key_of, scramble, uniforms
+from ...errors import FeatureError
+from .crops import CenterCrop, Crop, Letterbox, RandomCrop, RandomResizedCrop, ScaleJitter
+
+# Each of these picks a field of both spans, rows first.
+START, LENGTH, RESIZED, OFFSET = (slice(field, 8, 4) for field in range(4))
+ROWS, COLUMNS, FLIP = slice(0, 4), slice(4, 8), 8
+
+_ATTEMPTS = 10
+
+Size = tuple[int, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Geometry:
+    """What becomes of each of N images in each of its V views. Pixels, masks, boxes and points obey it."""
+
+    shapes: np.ndarray
+    """`[N, 2]`: the images' heights and widths."""
+    size: Size | None
+    """Of every view. None keeps each image's own."""
+    cuts: np.ndarray
+    """`[N, V, 9]`"""
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Geometry":
+        return Geometry(self.shapes[rows], self.size, self.cuts[rows])
+
+    @property
+    def flips(self) -> np.ndarray:
+        """`[N, V]`"""
+        return self.cuts[..., FLIP] != 0
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """`[N, 2]`: the height and width of each image's views."""
+        return self.shapes if self.size is None else np.full(self.shapes.shape, self.size)
+
+
+def plan_geometry(
+    shapes: np.ndarray,
+    size: Size | None,
+    crop: Crop | None,
+    flip: bool,
+    keys: np.ndarray | None,
+    draw: int = 0,
+    views: int = 1,
+) -> Geometry:
+    """An image that the crop can't be taken from raises `RowFault`."""
+    if keys is not None and (draw or views > 1):
+        keys = np.stack([_keys_of_view(keys, draw, view) for view in range(views)], axis=1).ravel()
+    try:
+        cuts = plan_cuts(shapes if views == 1 else shapes.repeat(views, axis=0), size, crop, flip, keys)
+    except RowFault as fault:
+        raise RowFault(fault.row // views, fault.error) from None
+    return Geometry(shapes, size, cuts.reshape(len(shapes), views, 9))
+
+
+def unchanged(shapes: np.ndarray) -> Geometry:
+    return plan_geometry(shapes, None, None, False, None)
+
+
+def _keys_of_view(keys: np.ndarray, draw: int, view: int) -> np.ndarray:
+    return scramble(keys ^ np.uint64(key_of("view", draw, view))) if draw or view else keys
+
+
+def plan_cuts(
+    shapes: np.ndarray, size: Size | None, crop: Crop | None, flip: bool, keys: np.ndarray | None
+) -> np.ndarray:
+    """The `[N, 9]` cuts of images whose heights and widths are the `[N, 2]` `shapes`."""
+    cuts = np.zeros((len(shapes), 9), np.int64)
+    cuts[:, LENGTH] = shapes
+    draws = _draws(keys, crop, flip, len(shapes))
+    if flip:
+        cuts[:, FLIP] = draws[:, 0] < 0.5
+    if size is None or crop is None:
+        cuts[:, RESIZED] = size or shapes
+    elif isinstance(crop, RandomCrop):
+        cuts[:, RESIZED] = shapes
+        cuts[:, OFFSET] = _random_offsets(shapes, size, crop, draws[:, 1:3])
+    elif isinstance(crop, CenterCrop):
+        resized = shapes if crop.resize is None else crop.resize * shapes // shapes.min(axis=1, keepdims=True)
+        cuts[:, RESIZED] = resized
+        spare = resized - size
+        # torchvision rounds halves to even when it crops, and puts the odd pixel last when it pads.
+        cuts[:, OFFSET] = np.where(spare >= 0, np.rint(spare / 2), -(-spare // 2))
+    elif isinstance(crop, Letterbox):
+        cuts[:, RESIZED] = _fitted(shapes, size, 1.0)
+        cuts[:, OFFSET] = -((size - cuts[:, RESIZED]) // 2)
+    elif isinstance(crop, ScaleJitter):
+        low, high = crop.scale
+        cuts[:, RESIZED] = _fitted(shapes, size, low + (high - low) * draws[:, 3:])
+        spare = cuts[:, RESIZED] - size
+        offsets = (draws[:, 1:3] * (np.maximum(spare, 0) + 1)).astype(np.int64)
+        # Padding goes on the left of an image that is about to be flipped, so that it ends on the right.
+        offsets[:, 1] += np.minimum(spare[:, 1], 0) * cuts[:, FLIP]
+        cuts[:, OFFSET] = offsets
+    else:
+        cuts[:, RESIZED] = size
+        cuts[:, START], cuts[:, LENGTH] = _random_boxes(shapes, crop, draws[:, 1:3], draws[:, 3:])
+    return cuts
+
+
+def _draws(keys: np.ndarray | None, crop: Crop | None, flip: bool, count: int) -> np.ndarray:
+    """The flip, then the position, then the scale or the boxes to try; so one never changes another."""
+    if isinstance(crop, RandomResizedCrop):
+        needed = 3 + 2 * _ATTEMPTS
+    elif isinstance(crop, ScaleJitter):
+        needed = 4
+    elif isinstance(crop, RandomCrop):
+        needed = 3
+    elif flip:
+        needed = 1
+    else:
+        return np.empty((count, 0))
+    if keys is None or len(keys) != count:
+        raise ValueError("a random crop or flip needs one key for each image")
+    return uniforms(keys, needed)
+
+
+def _fitted(shapes: np.ndarray, size: Size, scale: np.ndarray | float) -> np.ndarray:
+    """The shapes at `scale` times the largest that fit within `size`."""
+    return np.maximum(np.rint(shapes * ((size / shapes).min(axis=1, keepdims=True) * scale)), 1)
+
+
+def _random_offsets(shapes: np.ndarray, size: Size, crop: RandomCrop, draws: np.ndarray) -> np.ndarray:
+    spare = shapes + (2 * crop.padding - size[0], 2 * crop.padding - size[1])  # noqa: RUF005
+    if spare.min(initial=0) >= 0:
+        return (draws * (spare + 1)).astype(np.int64) - crop.padding
+    if not crop.pad_if_needed:
+        row = (spare < 0).any(axis=1).argmax()
+        problem = (
+            f"expected an image that holds a random crop of {size[0]}x{size[1]} with padding={crop.padding}, "
+            f"found one of {shapes[row, 0]}x{shapes[row, 1]} (height x width); pad_if_needed=True allows that"
+        )
+        raise RowFault(row, FeatureError(problem))
+    return (draws * (np.abs(spare) + 1)).astype(np.int64) + np.minimum(spare, 0) - crop.padding
+
+
+def _random_boxes(
+    shapes: np.ndarray, crop: RandomResizedCrop, positions: np.ndarray, attempts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The corner and shape of each image's box."""
+    (least_area, most_area), (least_ratio, most_ratio) = crop.scale, crop.ratio
+    heights, widths = shapes[:, :1], shapes[:, 1:]
+    areas = heights * widths * (least_area + (most_area - least_area) * attempts[:, ::2])
+    ratios = least_ratio * (most_ratio / least_ratio) ** attempts[:, 1::2]
+    tried = np.rint(np.sqrt(np.stack([areas / ratios, areas * ratios], axis=2)))
+    fits = ((tried > 0) & (tried <= shapes[:, None])).all(axis=2)
+    found = fits.any(axis=1, keepdims=True)
+
+    central = np.rint(np.hstack([widths / least_ratio, heights * most_ratio])).clip(1, shapes)
+    boxes = np.where(found, tried[np.arange(len(shapes)), fits.argmax(axis=1)], central).astype(np.int64)
+    spare = shapes - boxes
+    return np.where(found, (positions * (spare + 1)).astype(np.int64), spare // 2), boxes

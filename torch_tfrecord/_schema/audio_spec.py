@@ -1,0 +1,148 @@
+"""The spec for encoded sound."""
+
+import operator
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._base import buffers
+from .._base.faults import RowFault
+from .._base.limits import DEFAULT_LIMITS, Limits
+from .._media.audio import Header, decode_into, encode_audio, header_of, require_library
+from .._order.runs import offsets_from
+from ..errors import FeatureError, TFRecordError
+from .columns import Column, Groups, Items
+from .dtypes import as_array, widened
+from .list_specs import checked_pad
+from .slots import Context, Kind, Slot, Values
+from .spec import Spec, described
+
+_MOST_WRITTEN_CHANNELS = 64
+
+
+@dataclass(frozen=True, repr=False)
+class AudioFeature(Spec):
+    """A WAV, FLAC, Ogg or MP3 file, decoded to float32 with time first. It needs the `audio` extra.
+
+    Integer samples are scaled to lie between -1 and 1. A batch is `Ragged`, and `dataset.lengths` counts the
+    samples by the headers, without decoding. A file that is cut, or does not decode, is a `FeatureError`.
+    One whose header states more than `Limits.audio_samples` is a `LimitError`.
+
+    The writer takes a file's bytes as they are. With a `sample_rate` it also takes float or int16 samples,
+    and keeps them exactly as float32: in FLAC if 16 bits hold them, and otherwise in WAV.
+
+    Args:
+        sample_rate: A file of another rate is a `FeatureError`, since nothing is resampled. By default any
+            rate is read, and a batch that mixes rates gives a warning.
+        mono: True gives `[samples]`, the mean of the channels. False gives `[samples, channels]`, and a batch
+            whose files differ in their channels is then a list.
+        pad: A value that fills up each row of a batch to the longest, or a `Pad`.
+        key: The stored name, where it differs from the field's.
+
+    Example:
+        >>> features = {"speech": ttr.AudioFeature(sample_rate=16000, pad=0)}
+        >>> with ttr.TFRecordWriter("speech", features) as writer:
+        ...     writer.write({"speech": [0.5, -0.25]})
+        ...     writer.write({"speech": [0.75]})
+        >>> next(iter(ttr.TFRecordDataset("speech", features).batch(2)))["speech"].tolist()
+        [[0.5, -0.25], [0.75, 0.0]]
+    """
+
+    _: KW_ONLY
+    sample_rate: int | None = None
+    mono: bool = True
+    pad: Any = None
+
+    def __post_init__(self) -> None:
+        require_library()
+        if self.sample_rate is not None:
+            self._set(sample_rate=operator.index(self.sample_rate))
+            if not 0 < self.sample_rate < 2**23:
+                raise ValueError(f"sample_rate must be samples a second, found {self.sample_rate}")
+        if self.pad is not None:
+            self._set(pad=checked_pad(self.pad, self.dtype))
+
+    @property
+    def dtype(self) -> str:
+        """The type of the samples."""
+        return "float32"
+
+    def _slots(self, key: str) -> list[Slot]:
+        return [Slot(key, Kind.BYTES)]
+
+    def _decode(self, parsed: list[Any], context: Context) -> Column:
+        headers = self._headers(parsed[0], context.limits)
+        if len(rates := {header.sample_rate for header in headers}) > 1:
+            warnings.warn(
+                f"audio of {min(rates)} Hz and of {max(rates)} Hz is read together, and is not resampled; "
+                "AudioFeature(sample_rate=...) refuses the files of another rate",
+                stacklevel=1,
+            )
+        steps = {(header.channels,) * (not self.mono) for header in headers} or {(1,) * (not self.mono)}
+        column: Column
+        if len(steps) == 1:
+            offsets = offsets_from(np.array([header.length for header in headers], np.int64))
+            column = Groups(buffers.empty((int(offsets[-1]), *steps.pop()), np.float32), offsets, self.pad)
+            rows = np.split(column.values, offsets[1:-1])
+        else:
+            rows = [np.empty((header.length, header.channels), np.float32) for header in headers]
+            column = Items(rows, stack=False)
+        for row, (data, header) in enumerate(zip(parsed[0].strings.views(), headers)):
+            with _in_row(row):
+                decode_into(data, header, rows[row])
+        return column
+
+    @property
+    def _for_lengths(self) -> Spec:
+        return _AudioLengths(sample_rate=self.sample_rate)
+
+    def _headers(self, values: Values, limits: Limits) -> list[Header]:
+        values.require(1)
+        headers = []
+        for row, data in enumerate(values.strings.views()):
+            with _in_row(row):
+                headers.append(self._header(data, limits))
+        return headers
+
+    def _header(self, data: memoryview, limits: Limits) -> Header:
+        header = header_of(data, limits)
+        if self.sample_rate not in (None, header.sample_rate):
+            raise FeatureError(f"expected audio of {self.sample_rate} Hz, found {header.sample_rate} Hz")
+        return header
+
+    def _encode(self, value: Any) -> Any:
+        if value is None:
+            raise FeatureError("expected a value, found none")
+        if isinstance(value, bytes | bytearray | memoryview):
+            self._header(memoryview(value := bytes(value)), replace(DEFAULT_LIMITS, audio_samples=2**40))
+            return value
+        if self.sample_rate is None:
+            raise FeatureError("expected the bytes of a sound file; to write samples, give a sample_rate")
+        samples = widened(as_array(value))
+        samples = samples[:, None] if samples.ndim == 1 else samples
+        if samples.ndim != 2 or not 0 < samples.shape[1] <= _MOST_WRITTEN_CHANNELS:
+            raise FeatureError(f"expected [samples] or [samples, channels], found the shape {samples.shape}")
+        return encode_audio(samples, self.sample_rate)
+
+    def _describe(self) -> str:
+        return described(self.dtype, (-1,) if self.mono else (-1, -1))
+
+
+class _AudioLengths(AudioFeature):
+    """Rows as long as the files, of items that hold nothing."""
+
+    def _decode(self, parsed: list[Any], context: Context) -> Column:
+        lengths = np.array([header.length for header in self._headers(parsed[0], context.limits)], np.int64)
+        return Groups(np.empty((lengths.sum(), 0)), offsets_from(lengths))
+
+
+@contextmanager
+def _in_row(row: int) -> Iterator[None]:
+    try:
+        yield
+    except TFRecordError as error:
+        raise RowFault(row, error) from None

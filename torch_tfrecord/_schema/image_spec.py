@@ -1,0 +1,203 @@
+"""The spec for encoded images."""
+
+import math
+import operator
+import warnings
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from .._base.faults import RowFault
+from .._base.limits import Limits
+from .._media.images import (
+    CenterCrop,
+    Crop,
+    EncodedImages,
+    Filter,
+    Letterbox,
+    Request,
+    Views,
+    decode_views,
+    encode_image,
+    fill_of,
+    image_format,
+    open_image,
+    plan_geometry,
+    to_pil,
+)
+from ..errors import FeatureError, TFRecordError
+from .columns import Column, Images, Items
+from .dtypes import as_array, is_tensor
+from .scenes import Decoding
+from .slots import Context, Kind, Slot, Values
+from .spec import Spec, described
+
+_CHANNELS = {"RGB": 3, "L": 1, "RGBA": 4, None: -1}
+_FILTERS = {filter.name.lower(): filter for filter in Filter}
+
+
+@dataclass(frozen=True, repr=False)
+class ImageFeature(Spec):
+    """A JPEG, PNG, WebP, GIF or BMP image, decoded to CHW.
+
+    Random choices depend only on the seed, the epoch and the record. All the image fields of a sample share
+    them, so images of one size get one crop and flip, as do the frames of a clip. `MaskFeature`,
+    `BoxFeature` and `KeypointFeature` take that crop and flip too. Fields with one `key` and `mode` are
+    decoded once.
+
+    Args:
+        size: The output's `(height, width)`, or one number for both. Without a crop the whole image is
+            stretched to it. Without a size, images keep their own and a batch is a list.
+        mode: "RGB", "L" or "RGBA". None keeps the file's channels, palette indices and 16 bits.
+        crop: A `RandomResizedCrop`, `CenterCrop`, `RandomCrop`, `Letterbox` or `ScaleJitter`.
+        flip: Mirrors half of the images left to right, after the crop.
+        pil: Samples hold PIL images.
+        interpolation: "bilinear" or "bicubic", both antialiased and within 1 of Pillow's, or "nearest".
+        fast: Permits quicker ways to decode a JPEG, whose pixels differ by a few levels.
+        draw: Fields with different numbers make their random choices independently.
+        views: Gives `[views, C, H, W]`, each view with a crop and flip of its own.
+        missing: "zeros" gives a black image where the key is absent or its value empty, in place of an error.
+        geometry: The name of a dict to add beside this field, which says where the image went. It has
+            `original_size` and `valid_size` as (height, width), `scale` and `offset` as (x, y), `flip`, and
+            `valid_box`, the xyxy box of the output that is not padding. A stored position `p` goes to
+            `p * scale + offset`, and then with `flip`, x becomes the output's width less x.
+        key: The stored name, where it differs from the field's.
+
+    Example:
+        >>> spec = ttr.ImageFeature(16, crop=ttr.RandomResizedCrop(), flip=True, views=2)
+        >>> with ttr.TFRecordWriter("images.tfrecord", {"image": spec}) as writer:
+        ...     writer.write({"image": torch.zeros(3, 30, 40, dtype=torch.uint8)})
+        >>> ttr.TFRecordMapDataset("images.tfrecord", {"image": spec})[0]["image"].shape
+        torch.Size([2, 3, 16, 16])
+    """
+
+    size: Any = None
+    _: KW_ONLY
+    mode: Any = "RGB"
+    crop: Crop | None = None
+    flip: bool = False
+    pil: bool = False
+    interpolation: str = "bilinear"
+    fast: bool = False
+    draw: int = 0
+    views: int | None = None
+    missing: str = "raise"
+    geometry: str | None = None
+    _is_image = True
+
+    def __post_init__(self) -> None:
+        for name, choices in (
+            ("mode", _CHANNELS),
+            ("interpolation", _FILTERS),
+            ("missing", ("raise", "zeros")),
+        ):
+            if getattr(self, name) not in choices:
+                raise ValueError(f"{name} must be one of {list(choices)}, found {getattr(self, name)!r}")
+        if not isinstance(self.geometry, str | None):
+            raise TypeError(f"geometry must be the name of the field to add, found {self.geometry!r}")
+        if self.crop and self.size is None:
+            raise ValueError("a crop needs size=, the size of its output")
+        if self.pil and self.mode is None and (self.size or self.flip):
+            raise ValueError(
+                "a PIL image with mode=None keeps its palette, so resize and flip it with Pillow"
+            )
+        self._set(size=checked_size(self.size), _is_random=is_random(self.crop, self.flip))
+        self._set(draw=operator.index(self.draw), views=self.views and operator.index(self.views))
+        if self.views is not None and (self.views < 1 or self.pil or not (self.size and self.mode)):
+            raise ValueError("views must be at least 1, needs a size and a mode, and does not go with pil")
+        if self.missing == "zeros" and not (self.size and self.mode):
+            raise ValueError('missing="zeros" needs a size and a mode, which say how many zeros')
+        fill = fill_of(self.crop)
+        if self.mode and (len(fill) not in (1, _CHANNELS[self.mode]) or max(fill) > 255):
+            raise ValueError(f"fill must be one value up to 255, or one for each channel of {self.mode}")
+        if isinstance(self.crop, CenterCrop) and (self.crop.resize or math.inf) < min(self.size):
+            warnings.warn(
+                f"{self.crop} makes images smaller than size={self.size}, so they get a black border; "
+                f"pass a resize of at least {min(self.size)}",
+                stacklevel=3,
+            )
+
+    def _slots(self, key: str) -> list[Slot]:
+        return [Slot(key, Kind.BYTES)]
+
+    def _decode(self, parsed: list[Any], context: Context) -> Column:
+        images = encoded_images(parsed[0], context.limits, self.missing == "zeros")
+        request, scene = self._request(images, context.keys), context.scene
+        if scene:
+            scene.show(request.geometry, context.levels, self.views is not None)
+            if not scene.needs_pixels:
+                return [None] * len(images)
+        if self.pil and not (self.size or self.flip):
+            return self._opened(images)
+        decoding = (scene and scene.decoding) or Decoding([self])
+        if not decoding.results:
+            requests = [request, *(spec._request(images, context.keys) for spec in decoding.specs[1:])]
+            decoding.results = decode_views(images, self.mode, requests, self.fast)
+        return self._column(decoding.results.pop(0))
+
+    def _request(self, images: EncodedImages, keys: np.ndarray | None) -> Request:
+        # An absent image is planned as if it had the output's size.
+        shapes = (
+            np.where(images.shapes, images.shapes, self.size) if self.missing == "zeros" else images.shapes
+        )
+        geometry = plan_geometry(shapes, self.size, self.crop, self.flip, keys, self.draw, self.views or 1)
+        return Request(geometry, _FILTERS[self.interpolation], fill_of(self.crop))
+
+    def _column(self, views: Views) -> Column:
+        if self.size and self.mode and not self.pil:
+            return Images(views if self.views else np.asarray(views)[:, 0])
+        images = [each[0] for each in views]
+        return list(map(to_pil, images)) if self.pil else Items(images, True, stack=bool(self.size))
+
+    def _opened(self, images: EncodedImages) -> list[Any]:
+        opened: list[Any] = []
+        try:
+            for row in range(len(images)):
+                opened.append(open_image(images.file(row), mode=self.mode, limits=images.limits))
+        except TFRecordError as error:
+            raise RowFault(len(opened), error) from None
+        return opened
+
+    def _encode(self, value: Any) -> Any:
+        """Encoded bytes pass through. Pixels become PNG, so that they come back exactly."""
+        if value is None and self.missing == "zeros":
+            return b""
+        if isinstance(value, bytes | bytearray | memoryview):
+            if not image_format(value):
+                raise FeatureError("expected an encoded image, found other bytes")
+            return bytes(value)
+        is_pil = hasattr(value, "getbands")
+        if is_pil and self.mode and value.mode not in ("L", "LA", "RGB", "RGBA", "I;16"):
+            value = value.convert(self.mode)
+        pixels = as_array(value)
+        if pixels.ndim == 3 and (is_pil or (not is_tensor(value) and pixels.shape[2] <= 4 < len(pixels))):
+            pixels = pixels.transpose(2, 0, 1)
+        return encode_image(pixels[None] if pixels.ndim == 2 else pixels)
+
+    def _describe(self) -> str:
+        shape = (_CHANNELS[self.mode], *(self.size or (-1, -1)))
+        return "PIL image" if self.pil else described("uint8", (self.views, *shape) if self.views else shape)
+
+
+def encoded_images(values: Values, limits: Limits, may_be_absent: bool = False) -> EncodedImages:
+    """The one image of each row."""
+    values.require(1, or_none=may_be_absent)
+    ends = values.strings.offsets[values.offsets]
+    spans = np.stack([ends[:-1], ends[1:]], axis=1)
+    return EncodedImages.read(values.strings.data, spans, limits, may_be_absent)
+
+
+def checked_size(size: Any) -> tuple[int, int] | None:
+    if size is None:
+        return None
+    sides = tuple(map(operator.index, size if isinstance(size, list | tuple) else (size, size)))
+    if len(sides) != 2 or min(sides) < 1:
+        raise ValueError(f"size must be a positive number or (height, width), found {size!r}")
+    return sides[0], sides[1]
+
+
+def is_random(crop: Crop | None, flip: bool) -> bool:
+    if not isinstance(crop, Crop | None):
+        raise TypeError(f"crop must be one of ours, such as RandomResizedCrop or CenterCrop, found {crop!r}")
+    return bool(flip or (crop and not isinstance(crop, CenterCrop | Letterbox)))

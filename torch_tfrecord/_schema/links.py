@@ -1,0 +1,234 @@
+"""Decodes fields that depend on each other: an image and what follows it, and a box field and its rows."""
+
+import re
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from .._base.faults import RowFault
+from .columns import Column, Columns, Groups, Items, nested
+from .coordinate_specs import BoxFeature, Coordinates
+from .image_spec import ImageFeature
+from .mask_spec import MaskFeature
+from .regrouping import taken
+from .scenes import Decoding, Levels, Scene, Unmatched
+from .slots import Context, Kind, about, in_part, require_equal_rows
+from .spec import Features, Follower, Spec, leaves
+
+_COORDINATE_NAME = re.compile(
+    r"(?<![a-z])(b?box(es)?|bndbox|bounding_?box(es)?|[xy]_?(min|max)s?|key_?points?|landmarks?)(?![a-z])"
+)
+
+
+class Links:
+    """What a spec says of how its fields relate. A spec that names a wrong field raises `ValueError`.
+
+    The `unseen` fields are images that are read only to place others, and give no column.
+    """
+
+    def __init__(self, features: Features, unseen: tuple[str, ...] = ()) -> None:
+        self._paths = {"/".join(path): path for path, _ in leaves(features)}
+        self._specs = specs = {"/".join(path): spec for path, spec in leaves(features)}
+        self.unseen = unseen
+        self._items = items = {name: spec._item for name, spec in specs.items()}
+        self.followed = {
+            name: self._checked_image(name, item)
+            for name, item in items.items()
+            if isinstance(item, Follower) and item.follows is not None
+        }
+        """For each follower, its image field."""
+        self.rows = self._rows_of_boxes()
+        """For each field that loses rows with a box field, that field."""
+        alike: dict[Any, list[str]] = {}
+        for name, item in items.items():
+            if isinstance(item, ImageFeature) and not item.pil and name not in unseen:
+                slots = tuple(specs[name]._slots(specs[name]._stored_key(name)))
+                alike.setdefault((type(specs[name]), slots, item.mode, item.fast, item.missing), []).append(
+                    name
+                )
+        self._alike = [names for names in alike.values() if len(names) > 1]
+        self._added = {
+            name: (*self._paths[name][:-1], item.geometry)
+            for name, item in items.items()
+            if isinstance(item, ImageFeature) and item.geometry is not None and name not in unseen
+        }
+        """For each image with `geometry=`, the path of the field to add beside it."""
+        paths = [*self._paths.values()]
+        for added in self._added.values():
+            if any(path[: len(added)] == added for path in paths):
+                raise ValueError(f"geometry={added[-1]!r} names a field that is there already")
+            paths.append(added)
+        self._images = {*self.followed.values(), *self._added, *(n for names in self._alike for n in names)}
+
+    def __bool__(self) -> bool:
+        return bool(self._images)
+
+    def _checked_image(self, name: str, follower: Any) -> str:
+        image: Any = self._items.get(follower.follows)
+        if image is None or not image._is_image:
+            images = [other for other, item in self._items.items() if item._is_image]
+            raise ValueError(f"{name!r} follows {follower.follows!r}, but the image fields are {images}")
+        if isinstance(follower, Coordinates) and getattr(image, "views", None):
+            raise ValueError(
+                f"{name!r} cannot follow several views, which keep different objects; "
+                "give each view a field of its own, with the same key= and another draw="
+            )
+        return follower.follows
+
+    def _rows_of_boxes(self) -> dict[str, str]:
+        boxes = {name: item for name, item in self._items.items() if isinstance(item, BoxFeature)}
+        owners: dict[str, str] = {}
+        for box, item in boxes.items():
+            for given in item.rows:
+                members = [name for name in self._specs if name.startswith(f"{given}/")]
+                if not (named := [given] if given in self._specs else members):
+                    raise ValueError(
+                        f"the rows of {box!r} name {given!r}, but the fields are {[*self._specs]}"
+                    )
+                for name in named:
+                    if name != box and owners.setdefault(name, box) != box:
+                        raise ValueError(f"{name!r} is among the rows of both {owners[name]!r} and {box!r}")
+        for name, box in owners.items():
+            if box in owners:
+                raise ValueError(f"{box!r} is among the rows of {owners[box]!r}, so list {name!r} there")
+            if not _has_rows(self._specs[name]):
+                found = self._specs[name]._describe()
+                raise ValueError(f"the rows of {box!r} need a length that varies, but {name!r} is {found}")
+        return {name: name for name in boxes} | owners
+
+    def decode(self, parsed: Mapping[tuple[str, ...], list[Any]], context: Context) -> Columns:
+        """From the results for each field's slots, by its path."""
+        scenes = {name: Scene(name, needs_pixels=name not in self.unseen) for name in self._images}
+        for names in self._alike:
+            decoding = Decoding([self._items[name] for name in names])
+            for name in names:
+                scenes[name].decoding = decoding
+        columns: dict[str, Any] = dict.fromkeys(self._specs)
+        for name in sorted(self._specs, key=self.followed.__contains__):
+            scene = scenes.get(self.followed.get(name, name))
+            try:
+                columns[name] = self._specs[name]._decode(
+                    parsed[self._paths[name]], replace(context, scene=scene)
+                )
+            except RowFault as fault:
+                raise about(name, fault) from None
+            except Unmatched as unmatched:
+                raise about(name, unmatched.fault) from None
+        kept = {box: _with_area(columns[box]) for box in set(self.rows.values())}
+        for name, box in self.rows.items():
+            try:
+                columns[name] = _only_kept(columns[name], *kept[box], box)
+            except RowFault as fault:
+                raise about(name, fault) from None
+        for name, image in self.followed.items():
+            if isinstance(self._items[name], MaskFeature) and scenes[image].geometry.size is None:
+                columns[name] = _stacked_by_image(columns[name], scenes[image], self._items[name], 0)
+        found = {path: columns[name] for name, path in self._paths.items() if name not in self.unseen}
+        for name, path in self._added.items():
+            found[path] = {
+                part: _within(columns[name], each) for part, each in scenes[name].described().items()
+            }
+        return nested(found)
+
+
+def _has_rows(spec: Spec) -> bool:
+    is_picture = spec._is_image or isinstance(spec, MaskFeature)
+    return not is_picture and ("[?" in spec._describe() or spec._describe() == "tensor")
+
+
+def _with_area(column: Any) -> tuple[Levels, np.ndarray]:
+    """How a box field's boxes are grouped, and which of them have an area."""
+    levels: Levels = ()
+    while isinstance(column, Groups):
+        levels, column = (*levels, column.offsets), column.values
+    return levels, (column[:, 2:] > column[:, :2]).all(axis=1)
+
+
+def _only_kept(column: Any, levels: Levels, kept: np.ndarray, box: str) -> Column:
+    offsets, *inner = levels
+    what = f"{'steps' if inner else 'boxes'} of {box!r}"
+    if not isinstance(column, Groups):
+        rows = column.arrays if isinstance(column, Items) else column
+        if inner or not isinstance(column, Items) or not all(row.ndim for row in rows):
+            raise ValueError(f"the rows of {box!r} must lie in the same sequences as its boxes")
+        require_equal_rows(offsets, np.cumsum([0, *map(len, rows)]), what)
+        return replace(column, arrays=[row[kept[a:b]] for row, (a, b) in zip(rows, pairwise(offsets))])
+    require_equal_rows(offsets, column.offsets, what)
+    if inner:
+        try:
+            return replace(column, values=_only_kept(column.values, tuple(inner), kept, box))
+        except RowFault as fault:
+            raise in_part(fault, offsets, "step") from None
+    if kept.all():
+        return column
+    places = np.flatnonzero(kept)
+    return replace(column, values=taken(column.values, places), offsets=places.searchsorted(offsets))
+
+
+def _stacked_by_image(column: Any, scene: Scene, spec: Any, depth: int) -> Column:
+    """Where images keep their own sizes, the masks of one image's objects still make one `[n, H, W]`."""
+    if not isinstance(column, Groups):
+        return column
+    if depth < len(scene.levels):
+        return replace(column, values=_stacked_by_image(column.values, scene, spec, depth + 1))
+    if not isinstance(column.values, Items):
+        return column
+    masks = column.values.arrays
+    dtype = masks[0].dtype if masks else spec._dtype(False)
+    stacks = [
+        np.array(masks[start:stop], dtype).reshape(-1, *shape)
+        for (start, stop), shape in zip(pairwise(column.offsets.tolist()), scene.geometry.shapes.tolist())
+    ]
+    return Items(stacks, stack=False)
+
+
+def _within(like: Any, values: np.ndarray) -> Column:
+    """`values`, grouped as the images of `like` are."""
+    if not isinstance(like, Groups):
+        return values
+    pad = replace(like.pad, value=0, mask=None) if hasattr(like.pad, "mask") else like.pad
+    return Groups(_within(like.values, values), like.offsets, pad)
+
+
+def warn_of_unmoved_coordinates(features: Features) -> None:
+    """Of fields that look like boxes or points, beside an image that is cropped or flipped without them."""
+    specs = {"/".join(path): spec for path, spec in leaves(features)}
+    moving = [
+        name
+        for name, spec in specs.items()
+        if (item := spec._item)._is_image
+        and (getattr(item, "crop", None) or getattr(item, "flip", False))
+        and getattr(item, "geometry", None) is None
+    ]
+    if not moving:
+        return
+    slots = {name: spec._slots(spec._stored_key(name)) for name, spec in specs.items()}
+    moved = {slot.key for name in specs if isinstance(specs[name]._item, Coordinates) for slot in slots[name]}
+    unmoved = [
+        name
+        for name, (slot, *_) in slots.items()
+        if slot.kind != Kind.BYTES
+        and slot.key not in moved
+        and any(map(_names_coordinates, (name, slot.key)))
+    ]
+    if unmoved:
+        warnings.warn(
+            f"{moving[0]!r} is cropped or flipped, but {unmoved}, which look like boxes or points in it, are "
+            f"not. Read them with BoxFeature or KeypointFeature and follows={moving[0]!r}, or leave them out",
+            stacklevel=4,
+        )
+
+
+def _names_coordinates(name: str) -> bool:
+    """ "bbox/xmin" and "keypoint/x" do, but "bbox/label" and "num_boxes" do not."""
+    *groups, last = name.lower().split("/")
+    if last in ("x", "y") and groups:
+        last = groups[-1]
+    is_about_them = re.search(
+        r"(?<![a-z])(num|n|count|labels?|class(es)?|ids?|scores?|visibility)(?![a-z])", last
+    )
+    return bool(_COORDINATE_NAME.search(last)) and not is_about_them

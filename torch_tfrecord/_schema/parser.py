@@ -1,0 +1,173 @@
+"""Parses a batch of frames into columns, on either engine."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .. import _native
+from .._base import buffers
+from .._base.faults import RowFault
+from .._formats.record_spans import Frames, make_spans
+from .columns import Columns, Groups
+from .links import Links
+from .misplaced import MisplacedKeys
+from .slots import KIND_DTYPES, ByteStrings, Context, Kind, Slot, Values, about, densify, in_part
+from .spec import Features, leaves
+
+_SEARCHED_ROWS = 32
+_GROUP_BYTES = 2 << 20
+
+
+class Payloads:
+    """Serialised records that are in memory and have no framing, in place of `Frames`."""
+
+    def __init__(self, payloads: list[bytes]) -> None:
+        sizes = np.fromiter(map(len, payloads), np.int64, len(payloads))
+        self.native_holders = payloads
+        self.spans = make_spans(np.arange(len(sizes)), np.zeros_like(sizes), sizes)
+
+    def __len__(self) -> int:
+        return len(self.spans)
+
+    def __getitem__(self, rows: slice) -> "Payloads":
+        return Payloads(self.native_holders[rows])
+
+    def payloads(self) -> list[bytes]:
+        return self.native_holders
+
+
+class Parser:
+    """A spec, compiled once. With `is_closed`, a key that the spec lacks is a fault. With `is_inferred`,
+    so are integers for float32, since nobody chose to have them rounded. The images that `unseen` names
+    are read only for the fields that follow them."""
+
+    def __init__(
+        self,
+        features: Features,
+        is_closed: bool = False,
+        is_inferred: bool = False,
+        unseen: tuple[str, ...] = (),
+    ) -> None:
+        self.features, self._is_closed, self._is_inferred = features, is_closed, is_inferred
+        self._slots: list[Slot] = []
+        self._leaves = []
+        self._links = Links(features, unseen)
+        for path, spec in leaves(features):
+            first, key = len(self._slots), spec._stored_key("/".join(path))
+            self._slots += [replace(slot, is_exact=is_inferred) for slot in spec._slots(key)]
+            self._leaves.append((path, None if spec._is_direct else spec, first, len(self._slots)))
+        self.is_random = any(spec._is_random for _, spec in leaves(features))
+        self.only_copies = all(spec._only_copies for _, spec in leaves(features))
+        self.dense_bytes = sum(s.dense.row_bytes for s in self._slots if s.dense and _has_known_size(s))
+        """Of one record's features of a fixed size."""
+        self._ragged = [number for number, slot in enumerate(self._slots) if not _has_known_size(slot)]
+        self._compiled: object = None
+        self._misplaced = MisplacedKeys(self._slots)
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return Parser, (self.features, self._is_closed, self._is_inferred, self._links.unseen)
+
+    def parse(self, frames: Frames | Payloads, context: Context) -> Columns:
+        """Reads, checks and decodes. A bad record raises `RowFault`."""
+        parsed = self._parse_natively(frames) if _native.core else None
+        if parsed is None:
+            parsed = self._parse_portably(frames)
+        self._misplaced.check(parsed, lambda: frames[:_SEARCHED_ROWS].payloads())
+        if self._links:
+            return self._links.decode(
+                {path: parsed[first:last] for path, _, first, last in self._leaves}, context
+            )
+        columns: dict[str, Any] = {}
+        for path, spec, first, last in self._leaves:
+            try:
+                column = parsed[first] if spec is None else spec._decode(parsed[first:last], context)
+            except RowFault as fault:
+                raise about("/".join(path), fault) from None
+            parent = columns
+            if len(path) > 1:
+                for name in path[:-1]:
+                    parent = parent.setdefault(name, {})
+            parent[path[-1]] = column
+        return columns
+
+    def _parse_natively(self, frames: Frames | Payloads) -> list[Any] | None:
+        if self._compiled is None:
+            self._compiled = _native.core.compile(tuple(map(_native_slot, self._slots)), self._is_closed)
+        rows = len(frames)
+        # A wrong shape must be reported, not allocated: a value takes at least an eighth of its size.
+        if self.dense_bytes * rows > 1 << 28 and self.dense_bytes * rows > 8 * frames.spans[:, 2].sum():
+            return None
+        empty = np.empty if self.dense_bytes * rows < buffers.SMALLEST_POOLED else buffers.empty
+        parsed: list[Any] = [
+            empty((rows, *slot.dense.shape), slot.dense.dtype) if slot.dense and not slot.is_list else None
+            for slot in self._slots
+        ]
+        is_framed = not isinstance(frames, Payloads)
+        ragged = _native.core.parse(self._compiled, frames.native_holders, frames.spans, parsed, is_framed)
+        if ragged is None:
+            return None
+        for number, arrays in zip(self._ragged, ragged):
+            parsed[number] = _wrapped(self._slots[number], *arrays)
+        return parsed
+
+    def _parse_portably(self, frames: Frames | Payloads) -> list[Any]:
+        """Python copies each record several times, which is cheap only while the copies stay in the cache."""
+        rows = len(frames)
+        step = max(1, _GROUP_BYTES * rows // max(1, int(frames.spans[:, 2].sum())))
+        if self._ragged or rows <= step:
+            return self._parse_group(frames)
+        parsed: list[Any] = []
+        for start in range(0, rows, step):
+            try:
+                group = self._parse_group(frames[start : start + step])
+            except RowFault as fault:
+                raise RowFault(start + fault.row, fault.error) from None
+            parsed = parsed or [buffers.empty((rows, *part.shape[1:]), part.dtype) for part in group]
+            for column, part in zip(parsed, group):
+                column[start : start + step] = part
+        return parsed
+
+    def _parse_group(self, frames: Frames | Payloads) -> list[Any]:
+        from . import portable
+
+        parsed: list[Any] = portable.parse(self._slots, frames.payloads(), self._is_closed)
+        for number, slot in enumerate(self._slots):
+            try:
+                parsed[number] = _densified(slot, parsed[number]) if slot.dense else parsed[number]
+            except RowFault as fault:
+                raise about(slot.key, fault) from None
+        return parsed
+
+
+def _has_known_size(slot: Slot) -> bool:
+    return bool(slot.dense) and not slot.is_list
+
+
+def _native_slot(slot: Slot) -> tuple:
+    row_bytes, default = (slot.dense.row_bytes, slot.dense.default) if slot.dense else (0, b"")
+    lookup = slot.lookup and slot.lookup.native
+    return slot.key.encode(), slot.is_list, slot.kind, slot.is_exact, row_bytes, default, lookup
+
+
+def _wrapped(slot: Slot, items: Any, item_ends: Any, row_ends: Any, list_ends: Any) -> Values | Groups:
+    """The result for a slot, from the buffers that the C core filled."""
+    if slot.dense:
+        steps = np.frombuffer(items, slot.dense.dtype).reshape(-1, *slot.dense.shape)
+        return Groups(steps, np.frombuffer(list_ends, np.int64))
+    kind = slot.result_kind
+    array = np.frombuffer(items, KIND_DTYPES[kind])
+    return Values(
+        ByteStrings(array, np.frombuffer(item_ends, np.int64)) if kind == Kind.BYTES else array,
+        np.frombuffer(row_ends, np.int64),
+        np.frombuffer(list_ends, np.int64) if slot.is_list else None,
+    )
+
+
+def _densified(slot: Slot, values: Values) -> np.ndarray | Groups:
+    if values.steps is None:
+        return densify(slot, values)
+    try:
+        return Groups(densify(slot, values), values.steps)
+    except RowFault as fault:
+        raise in_part(fault, values.steps, "step") from None

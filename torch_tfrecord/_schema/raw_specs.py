@@ -1,0 +1,288 @@
+"""Specs for arrays stored as one bytes value."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from .._base.faults import RowFault
+from .._media.images import Crop, Geometry, augment_images, plan_geometry
+from ..errors import FeatureError, TFRecordError
+from .columns import Column, Images, Items
+from .dtypes import TEXT, as_array, cast, dtype_name, is_tensor, numpy_dtype
+from .image_spec import checked_size, is_random
+from .slots import Context, Dense, Kind, Slot, wrong_size
+from .spec import Spec, checked_shape, described
+from .tensor_proto import parse_tensor, serialize_tensor
+
+
+@dataclass(frozen=True, repr=False)
+class RawFeature(Spec):
+    """Bytes reinterpreted as a little-endian array, as `decode_raw` and `reshape` do.
+
+    A batch is the stacked tensor. If its arrays differ in their first size alone it is `Ragged`, and if they
+    differ otherwise, a list.
+
+    Args:
+        shape: One size may be -1, and any may be the stored name of an int64 feature.
+        dtype: A numeric string, torch or NumPy dtype.
+        key: The stored name, where it differs from the field's.
+
+    Example:
+        >>> features = {"word": ttr.RawFeature((2,), "uint8")}
+        >>> next(iter(ttr.TFRecordDataset("data.tfrecord", features)))
+        {'word': tensor([119,  48], dtype=torch.uint8)}
+    """
+
+    shape: Any
+    dtype: Any
+    _only_copies = True
+
+    def __post_init__(self) -> None:
+        self._set(shape=checked_shape(self.shape, is_raw=True), dtype=dtype_name(self.dtype))
+        if self.dtype in TEXT:
+            raise ValueError(f"raw bytes need a numeric dtype; use FixedLenFeature((), {self.dtype!r})")
+
+    def _slots(self, key: str) -> list[Slot]:
+        if all(isinstance(size, int) and size > 0 for size in self.shape):
+            return [Slot(key, Kind.BYTES, Dense(self.shape, numpy_dtype(self.dtype)))]
+        sizes = [
+            Slot(name, Kind.INT64, Dense((), np.dtype(np.int64)))
+            for name in self.shape
+            if isinstance(name, str)
+        ]
+        return [Slot(key, Kind.BYTES), *sizes]
+
+    def _decode(self, parsed: list[Any], context: Context) -> Column:
+        values, *named = parsed
+        if isinstance(values, np.ndarray):
+            return normal_bools(values)
+        values.require(1)
+        dtype, arrays = numpy_dtype(self.dtype), []
+        for row, data in enumerate(values.strings.views()):
+            given = (int(sizes[row]) for sizes in named)
+            shape = [size if isinstance(size, int) else next(given) for size in self.shape]
+            known = math.prod(size for size, own in zip(shape, self.shape) if own != -1) * dtype.itemsize
+            try:
+                if any(size < 0 for size, own in zip(shape, self.shape) if own != -1):
+                    raise ValueError
+                arrays.append(normal_bools(np.frombuffer(data, dtype).reshape(shape)))
+            except ValueError:
+                raise wrong_size(row, f"a multiple of {known}" if -1 in self.shape else known, data) from None
+        return Items(arrays)
+
+    def _encode(self, value: Any) -> Any:
+        return self._stored(value).tobytes()
+
+    @property
+    def _stored_as_is(self) -> tuple[type, str, tuple[int, ...]]:
+        return np.ndarray, np.empty(0, numpy_dtype(self.dtype)).data.format, self.shape
+
+    @property
+    def _writes_one_value(self) -> bool:
+        return not any(isinstance(size, str) for size in self.shape)
+
+    def _write(self, key: str, value: Any, features: dict[str, Any], lists: dict[str, Any]) -> None:
+        if isinstance(value, bytes) and not self._writes_one_value:
+            features[key] = value
+            return
+        array = self._stored(value)
+        features[key] = array.tobytes()
+        for name, size in zip(self.shape, array.shape):
+            if isinstance(name, str) and (stated := np.ravel(features.setdefault(name, size))).tolist() != [
+                size
+            ]:
+                raise FeatureError(f"the array's size {name!r} is {size}, but that feature holds {stated}")
+
+    def _stored(self, value: Any) -> np.ndarray:
+        if isinstance(value, bytes | bytearray | memoryview):
+            return np.frombuffer(value, numpy_dtype(self.dtype)).reshape(
+                [s if isinstance(s, int) else -1 for s in self.shape]
+            )
+        array = self._in_stored_layout(value)
+        if not self._fits(array.shape):
+            raise FeatureError(f"expected {self._describe()}, found the shape {np.shape(value)}")
+        result, lost = cast(array, self.dtype)
+        if lost is not None:
+            raise FeatureError(
+                f"expected values that fit {self.dtype}, found {array.dtype.name} ones that do not"
+            )
+        return result
+
+    def _in_stored_layout(self, value: Any) -> np.ndarray:
+        return as_array(value)
+
+    def _fits(self, shape: tuple[int, ...]) -> bool:
+        return shape == self.shape or (
+            len(shape) == len(self.shape)
+            and all(own in (size, -1) or isinstance(own, str) for own, size in zip(self.shape, shape))
+        )
+
+    def _describe(self) -> str:
+        return described(self.dtype, self.shape)
+
+
+@dataclass(frozen=True, repr=False, init=False)
+class RawImageFeature(RawFeature):
+    """An image stored as raw pixels. Samples are CHW.
+
+    Args:
+        shape: The stored shape, as in `RawFeature`: three sizes, or two for grey.
+        layout: The stored layout, "HWC" or "CHW".
+        dtype: The stored dtype.
+        size: The output's `(height, width)`, or one number for both. By default it is the stored size.
+        crop: As in `ImageFeature`.
+        flip: Whether half the images are mirrored, left to right.
+        key: The stored name, where it differs from the field's.
+
+    Example:
+        >>> features = {"image": ttr.RawImageFeature((4, 6, 3))}
+        >>> with ttr.TFRecordWriter("images", features) as writer:
+        ...     writer.write({"image": np.zeros((4, 6, 3), np.uint8)})
+        >>> next(iter(ttr.TFRecordDataset("images", features)))["image"].shape
+        torch.Size([3, 4, 6])
+    """
+
+    dtype: Any = "uint8"
+    _: KW_ONLY
+    layout: str = "HWC"
+    size: Any = None
+    crop: Crop | None = None
+    flip: bool = False
+    _is_image = True
+
+    def __init__(
+        self,
+        shape: Any,
+        layout: str = "HWC",
+        dtype: Any = "uint8",
+        *,
+        size: int | tuple[int, int] | None = None,
+        crop: Crop | None = None,
+        flip: bool = False,
+        key: str | None = None,
+    ) -> None:
+        super().__init__(shape, dtype, key=key)
+        if layout not in ("HWC", "CHW") or len(self.shape) not in (2, 3):
+            raise ValueError(
+                f'expected a 3-D or grey 2-D shape and "HWC" or "CHW", found {shape!r} and {layout!r}'
+            )
+        self._set(
+            layout=layout, size=checked_size(size), crop=crop, flip=flip, _is_random=is_random(crop, flip)
+        )
+        self._set(_only_copies=size is None)
+
+    def _decode(self, parsed: list[Any], context: Context) -> Column:
+        stored = super()._decode(parsed, context)
+        column = self._column(stored, context.keys)
+        if context.scene:
+            context.scene.show(self._geometry(stored, context.keys), context.levels)
+        return column
+
+    def _column(self, stored: Column, keys: np.ndarray | None) -> Column:
+        if isinstance(stored, np.ndarray):
+            return Images(self._finished(stored, keys))
+        assert isinstance(stored, Items)
+        images = [
+            self._finished(array[None], None if keys is None else keys[row : row + 1])[0]
+            for row, array in enumerate(stored.arrays)
+        ]
+        return Items(images, is_image=True)
+
+    def _geometry(self, stored: Any, keys: np.ndarray | None) -> Geometry:
+        """The one that `_finished` applies."""
+        sides = slice(1, 3) if self.layout == "CHW" and len(self.shape) == 3 else slice(2)
+        if isinstance(stored, np.ndarray):
+            shape: Any = self.shape[sides]
+            return plan_geometry(
+                np.full((len(stored), 2), shape), self.size or shape, self.crop, self.flip, keys
+            )
+        shapes = np.array([array.shape[sides] for array in stored.arrays], np.int64).reshape(-1, 2)
+        geometry = Geometry(shapes, self.size, np.empty((len(shapes), 1, 9), np.int64))
+        for row, shape in enumerate(map(tuple, shapes.tolist())):
+            own = slice(row, row + 1)
+            key = None if keys is None else keys[own]
+            geometry.cuts[own] = plan_geometry(
+                shapes[own], self.size or shape, self.crop, self.flip, key
+            ).cuts
+        return geometry
+
+    def _finished(self, stored: np.ndarray, keys: np.ndarray | None) -> np.ndarray:
+        images = (
+            stored[:, None]
+            if stored.ndim == 3
+            else stored.transpose(0, 3, 1, 2)
+            if self.layout == "HWC"
+            else stored
+        )
+        if not (self.size or self.crop or self.flip):
+            return images
+        size = self.size or images.shape[2:]
+        return augment_images(images, size=size, crop=self.crop, flip=self.flip, keys=keys)
+
+    def _in_stored_layout(self, value: Any) -> np.ndarray:
+        """Takes CHW, as samples are, or the stored layout. Where both fit, tensors are CHW."""
+        array = as_array(value)
+        if array.ndim != 3:
+            return array
+        if len(self.shape) == 2:
+            return array[0] if len(array) == 1 else array
+        moved = array.transpose(1, 2, 0)
+        is_chw = self._fits(moved.shape) and (is_tensor(value) or not self._fits(array.shape))
+        return moved if self.layout == "HWC" and is_chw else array
+
+    def _describe(self) -> str:
+        shape = (1, *self.shape) if len(self.shape) == 2 else self.shape
+        if len(self.shape) == 3 and self.layout == "HWC":
+            shape = (shape[2], *shape[:2])
+        return described(self.dtype, (shape[0], *(self.size or shape[1:])))
+
+
+@dataclass(frozen=True, repr=False)
+class TensorFeature(Spec):
+    """A tensor that `tf.io.serialize_tensor` stored, with its own dtype and shape.
+
+    A tensor of strings becomes bytes, in nested lists. Batches are as in `RawFeature`.
+
+    Args:
+        key: The stored name, where it differs from the field's.
+
+    Example:
+        >>> features = {"x": ttr.TensorFeature()}
+        >>> with ttr.TFRecordWriter("tensors", features) as writer:
+        ...     writer.write({"x": torch.ones(2, dtype=torch.int16)})
+        >>> next(iter(ttr.TFRecordDataset("tensors", features)))
+        {'x': tensor([1, 1], dtype=torch.int16)}
+    """
+
+    def _slots(self, key: str) -> list[Slot]:
+        return [Slot(key, Kind.BYTES)]
+
+    def _decode(self, parsed: list[Any], context: Context) -> Column:
+        parsed[0].require(1)
+        arrays: list[np.ndarray] = []
+        try:
+            arrays.extend(
+                normal_bools(parse_tensor(data, context.limits)) for data in parsed[0].strings.views()
+            )
+        except TFRecordError as error:
+            raise RowFault(len(arrays), error) from None
+        if any(array.dtype == object for array in arrays):
+            return [array.tolist() for array in arrays]
+        return Items(arrays)
+
+    def _encode(self, value: Any) -> Any:
+        if value is None:
+            raise FeatureError("expected a value, found none")
+        return serialize_tensor(value)
+
+    def _describe(self) -> str:
+        return "tensor"
+
+
+def normal_bools(array: np.ndarray) -> np.ndarray:
+    """torch needs aligned items, and bools that are 0 or 1."""
+    if array.dtype == bool:
+        return np.asarray(array.view(np.uint8) != 0)
+    return array if array.flags.aligned else array.copy()

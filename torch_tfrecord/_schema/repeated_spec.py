@@ -1,0 +1,90 @@
+"""The spec for a bytes list whose values are each decoded."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._base.faults import RowFault
+from ..errors import FeatureError
+from .columns import Column, Groups
+from .list_specs import FixedLenFeature, VarLenFeature, checked_outer_pad
+from .slots import Context, Kind, Slot, Values, densify, in_part
+from .spec import Spec, Wrapper, with_outer_size
+
+
+@dataclass(frozen=True, repr=False)
+class RepeatedFeature(Wrapper):
+    """A bytes list of an Example, each value decoded by `spec`, as `[n, ...]`. An absent key has none.
+
+    It suits a clip's frames and an image's instance masks. A record's values share one crop and flip.
+    A batch is `Ragged`, or a list of lists where `spec` gives lists.
+
+    Args:
+        spec: Reads one bytes value, as `ImageFeature`, `RawFeature` and `TensorFeature` do.
+        pad: A value that fills up each row of a batch to the longest, or a `Pad`.
+        key: The stored name, where it differs from the field's.
+
+    Example:
+        >>> features = {"frames": ttr.RepeatedFeature(ttr.ImageFeature(8))}
+        >>> with ttr.TFRecordWriter("clips", features) as writer:
+        ...     writer.write({"frames": torch.zeros(5, 3, 16, 16, dtype=torch.uint8)})
+        >>> next(iter(ttr.TFRecordDataset("clips", features)))["frames"].shape
+        torch.Size([5, 3, 8, 8])
+    """
+
+    _: KW_ONLY
+    pad: Any = None
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.spec, Spec) and _reads_one_value(self.spec)):
+            raise TypeError(
+                f"RepeatedFeature takes the spec of one bytes value, found {self.spec!r}; "
+                "VarLenFeature reads a list of numbers"
+            )
+        self._set(_is_random=self.spec._is_random, _only_copies=self.spec._only_copies)
+        self._set(pad=checked_outer_pad(self.pad, self.spec))
+
+    def _slots(self, key: str) -> list[Slot]:
+        own, *sizes = self.spec._slots(key)
+        return [replace(own, dense=None), *sizes]
+
+    def _decode(self, parsed: list[Any], context: Context) -> Column:
+        values, *sizes = parsed
+        slot, offsets = self.spec._slots("")[0], values.offsets
+        sizes = [size.repeat(values.counts) for size in sizes]
+        try:
+            items = Values(values.items, np.arange(offsets[-1] + 1))
+            own = densify(slot, items) if slot.dense else items
+            return Groups(self.spec._decode([own, *sizes], context.repeated(offsets)), offsets, self.pad)
+        except RowFault as fault:
+            raise in_part(fault, offsets, "item") from None
+
+    def _encode(self, value: Any) -> Any:
+        if isinstance(value, str | bytes):
+            raise FeatureError(f"expected a sequence of items, found {type(value).__name__}")
+        if value is None:
+            return None
+        items = list(map(self.spec._encode, value))
+        if any(item is None for item in items):
+            raise FeatureError("expected a value for each item, found none")
+        return [item[0] if isinstance(item, list) else item for item in items]
+
+    def _write(self, key: str, value: Any, features: dict[str, Any], lists: dict[str, Any]) -> None:
+        features[key] = self._encode(value)
+        self._write_sizes(value, features)
+
+    @property
+    def _writes_one_value(self) -> bool:
+        return self.spec._writes_one_value
+
+    def _describe(self) -> str:
+        return with_outer_size(self.spec._describe())
+
+
+def _reads_one_value(spec: Spec) -> bool:
+    own, form = spec._slots("")[0], spec._form
+    is_list = isinstance(form, VarLenFeature | RepeatedFeature) or (
+        isinstance(form, FixedLenFeature) and form.shape != ()
+    )
+    return own.kind == Kind.BYTES and not own.is_list and not is_list

@@ -1,0 +1,114 @@
+"""The spec for an image whose shape and dtype features.json declares."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..._base.faults import RowFault
+from ..._base.limits import Limits
+from ..._media.images import decode_image, decode_whole, encode_image, image_format, unchanged
+from ...errors import FeatureError, TFRecordError
+from ..columns import Column, Images, Items
+from ..dtypes import as_array, cast, is_tensor
+from ..image_spec import ImageFeature, encoded_images
+from ..slots import Context, Kind, Slot
+from ..spec import Spec, described
+from .tensors import fits
+
+MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_PNG_BITS, _PNG_COLOUR_TYPE, _PNG_PALETTE = 24, 25, 3
+
+
+@dataclass(frozen=True, repr=False)
+class ShapedImage(Spec):
+    """Decoded to CHW and never resized: another size than the HWC `shape` declares is a fault.
+
+    A float32 image is one channel, whose four bytes are stored as those of an RGBA pixel.
+    """
+
+    shape: tuple[int, int, int]
+    dtype: str
+    _is_image = True
+
+    @property
+    def _chw(self) -> tuple[int, int, int]:
+        return self.shape[2], self.shape[0], self.shape[1]
+
+    def _slots(self, key: str) -> list[Slot]:
+        return [Slot(key, Kind.BYTES)]
+
+    def _decode(self, parsed: list[Any], context: Context) -> Column:
+        encoded = encoded_images(parsed[0], context.limits)
+        if context.scene:
+            size = None if -1 in self.shape[:2] else self.shape[:2]
+            context.scene.show(replace(unchanged(encoded.shapes), size=size), context.levels)
+        mode = MODES.get(self.shape[2]) if self.dtype == "uint8" else None
+        if mode and len(encoded) and all(fits(shape, self.shape[:2]) for shape in _distinct(encoded.shapes)):
+            whole = decode_whole(encoded, mode)
+            return Items(list(whole), is_image=True, stack=False) if -1 in self.shape else Images(whole)
+        images: list[np.ndarray] = []
+        try:
+            images.extend(self._one(data, context.limits) for data in parsed[0].strings.views())
+        except TFRecordError as error:
+            raise RowFault(len(images), error) from None
+        if -1 in self.shape:
+            return Items(images, is_image=True, stack=False)
+        batch = np.empty((len(images), *self.shape), self.dtype).transpose(0, 3, 1, 2)
+        for row, image in enumerate(images):
+            batch[row] = image
+        return Images(batch)
+
+    def _one(self, data: memoryview, limits: Limits) -> np.ndarray:
+        channels = 4 if self.dtype == "float32" else self.shape[2]
+        header = data[: _PNG_COLOUR_TYPE + 1] if image_format(data) == "PNG" else b""
+        bits, colour_type = header[_PNG_BITS:] if len(header) > _PNG_COLOUR_TYPE else (8, None)
+        if self.dtype == "uint16" and bits == 16:
+            mode = None
+        elif channels == -1:
+            mode = "RGB" if colour_type == _PNG_PALETTE else None
+        else:
+            mode = MODES.get(channels, "RGBA")
+        image = decode_image(data, mode=mode, limits=limits)
+        if mode and channels == 2:
+            image = image[[0, 3]]
+        if self.dtype == "float32":
+            image = np.ascontiguousarray(image.transpose(1, 2, 0)).view("<f4").transpose(2, 0, 1)
+        elif image.dtype != self.dtype:  # The other depth is scaled to the full range, as TensorFlow does.
+            image = image.astype(np.uint16) * 257 if self.dtype == "uint16" else (image >> 8).astype(np.uint8)
+        self._require_shape(image)
+        return image
+
+    def _require_shape(self, image: np.ndarray) -> None:
+        if not fits(image.shape, self._chw):
+            raise FeatureError(
+                f"expected an image of {self._describe()}, found one of {list(image.shape)}; "
+                "to resize images, pass an ImageFeature in features="
+            )
+
+    def _encode(self, value: Any) -> Any:
+        """Takes encoded bytes, CHW or HWC. Where both layouts fit, tensors are CHW."""
+        if value is None:
+            raise FeatureError("expected a value, found none")
+        if isinstance(value, bytes | bytearray | memoryview):
+            return ImageFeature()._encode(value)
+        if getattr(value, "mode", None) == "P":
+            value = value.convert(MODES.get(self.shape[2], "RGB"))
+        image = np.atleast_3d(as_array(value))
+        is_chw = is_tensor(value) or not fits(image.shape, self.shape) or image.shape[2] > 4
+        if np.ndim(value) == 2 or (image.ndim == 3 and not (is_chw and fits(image.shape, self._chw))):
+            image = image.transpose(2, 0, 1)
+        self._require_shape(image)
+        pixels, lost = cast(image, self.dtype)
+        if lost is not None:
+            raise FeatureError(f"expected values that fit {self.dtype}, found {image.dtype} ones that do not")
+        if self.dtype == "float32":
+            pixels = np.ascontiguousarray(pixels[0, :, :, None]).view(np.uint8).transpose(2, 0, 1)
+        return encode_image(pixels)
+
+    def _describe(self) -> str:
+        return described(self.dtype, self._chw)
+
+
+def _distinct(shapes: np.ndarray) -> set[tuple[int, ...]]:
+    return set(map(tuple, (shapes[:1] if (shapes == shapes[0]).all() else shapes).tolist()))

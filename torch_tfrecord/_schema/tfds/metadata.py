@@ -1,0 +1,136 @@
+"""Flattens any of the three forms of features.json into a list of leaves."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from ..._base.limits import Limits
+from ..._storage.files import File
+from ..._storage.text import read_text
+from ...errors import FormatError, LimitError, TFRecordError
+
+# The last part of a class's name in the old forms, and the key that holds its content in the current one.
+_KINDS = {
+    "FeaturesDict": "featuresDict",
+    "Sequence": "sequence",
+    "Dataset": "sequence",
+    "Tensor": "tensor",
+    "Scalar": "tensor",
+    "ClassLabel": "classLabel",
+    "Image": "image",
+    "LabeledImage": "image",
+    "Video": "video",
+    "Audio": "audio",
+    "BBoxFeature": "boundingBox",
+    "Text": "text",
+    "Translation": "translation",
+    "TranslationVariableLanguages": "translation",
+}
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """A feature that holds no others."""
+
+    path: tuple[str, ...]
+    lengths: tuple[int, ...]
+    """Of the sequences around it, outermost first; -1 where it varies."""
+    kind: str
+    """A content key of the current form, or the name of a class that is not TFDS's own."""
+    content: dict[str, Any]
+    """With camelCase keys."""
+
+    @property
+    def key(self) -> str:
+        return "/".join(self.path)
+
+
+@contextmanager
+def faults_named(where: str) -> Iterator[None]:
+    """Whatever goes wrong while metadata is picked apart is a fault of that file."""
+    try:
+        yield
+    except TFRecordError as error:
+        raise type(error)(f"{where}: {error}") from None
+    except RecursionError:
+        raise LimitError(f"{where}: the nesting is deeper than can be parsed") from None
+    except KeyError as error:
+        raise FormatError(f"{where}: expected TFDS metadata, found no entry {error}") from None
+    except (TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise FormatError(f"{where}: expected TFDS metadata, found this fault: {error}") from None
+
+
+def read_json(file: File) -> Any:
+    text = read_text(file)
+    with faults_named(file.name):
+        return json.loads(text)
+
+
+def read_leaves(file: File, limits: Limits) -> list[Leaf]:
+    root = read_json(file)
+    with faults_named(file.name):
+        leaves = list(_walk(root, (), (), 0, limits))
+        if any(not leaf.path for leaf in leaves):
+            raise FormatError(f"expected a dict of features, found {leaves[0].kind!r}")
+        if twice := [key for key, count in Counter(leaf.key for leaf in leaves).items() if count > 1]:
+            raise FormatError(f"feature {twice[0]!r}: expected the key once, found it twice")
+    return leaves
+
+
+def shape_of(content: dict[str, Any]) -> tuple[int, ...]:
+    shape = content.get("shape") or ()
+    sizes = shape.get("dimensions", ()) if isinstance(shape, dict) else shape
+    return tuple(map(_size, sizes))
+
+
+def _size(value: Any) -> int:
+    size = -1 if value is None else int(str(value))
+    if size < -1:
+        raise FormatError(f"expected a size of -1 or more, found {size}")
+    return size
+
+
+def _walk(
+    node: Any, path: tuple[str, ...], lengths: tuple[int, ...], depth: int, limits: Limits
+) -> Iterator[Leaf]:
+    limits.check("nesting", depth, "the nesting of features")
+    kind, content = _opened(node)
+    if kind == "featuresDict":
+        for name, child in content.get("features", {}).items():
+            yield from _walk(child, (*path, name), lengths, depth + 1, limits)
+    elif kind == "sequence":
+        length = _size(content.get("length")) or -1
+        yield from _walk(content["feature"], path, (*lengths, length), depth + 1, limits)
+    elif kind == "video":
+        length, *frame = shape_of(content) or (-1, -1, -1, 3)
+        yield Leaf(path, (*lengths, length or -1), "image", {**content, "shape": frame})
+    elif kind == "translation" and content.get("variableLanguagesPerExample"):
+        yield from (Leaf((*path, name), (*lengths, -1), "text", {}) for name in ("language", "translation"))
+    elif kind == "translation":
+        yield from (Leaf((*path, str(name)), lengths, "text", {}) for name in content["languages"])
+    else:
+        yield Leaf(path, lengths, kind, content)
+
+
+def _opened(node: Any) -> tuple[str, dict[str, Any]]:
+    """A feature's kind and content, as the current form has them."""
+    node = _camel_cased(node)
+    name = (node["type"] if "type" in node else node["pythonClassName"]).rpartition(".")[2]
+    for kind in _KINDS.values():
+        if kind in node:
+            return kind, _camel_cased(node[kind])
+    content = node["content"] if "type" in node else node["jsonFeature"]["json"]
+    content = json.loads(content) if isinstance(content, str) else content
+    if name == "FeaturesDict" and "protoCls" not in node:
+        content = {"features": content}
+    if name == "TranslationVariableLanguages":
+        content = {"variableLanguagesPerExample": True}
+    return (_KINDS[name], _camel_cased(content)) if name in _KINDS else (f"the class {name}", {})
+
+
+def _camel_cased(content: dict[str, Any]) -> dict[str, Any]:
+    return {re.sub("_(.)", lambda match: match[1].upper(), key): value for key, value in content.items()}

@@ -1,0 +1,145 @@
+"""CIFAR's binary files as a dataset."""
+
+import os
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from ..._base.limits import DEFAULT_LIMITS, Limits
+from ..._engine.plan.plan import Plan
+from ..._engine.plan.stages import Map
+from ..._engine.sources.cifar import CifarDecoder
+from ..._engine.sources.stored import StoredSource
+from ..._formats import cifar
+from ..._media import images
+from ..._storage.names import local_path
+from ..._storage.paths import Paths, StorageOptions, warn_of_unused_options
+from .datasets import MapDataset
+
+_Transform = Callable[[Any], Any] | None
+
+
+class CifarBinaryDataset(MapDataset[Any]):
+    """CIFAR-10 or CIFAR-100, as `(image, label)`: a uint8 CHW tensor, or a PIL image with `pil`, and an int.
+
+    The two are told apart by the size of a record. The dataset has `classes`, `class_to_idx` and `targets`,
+    and for CIFAR-100 `coarse_classes`. An archive is read in place, and its files are held in memory.
+
+    Args:
+        root: The batch folder, its parent, the `.tar.gz`, or one or more files, which ignore `train`.
+        train: Whether to read the training set or the test set.
+        transform: Applied to each image.
+        target_transform: Applied to each label.
+        download: Fetches the archive into `root`, unless the data is there, and checks its SHA-256. True
+            means CIFAR-10, unless `root` is named after CIFAR-100 or coarse labels are asked for.
+        labels: For CIFAR-100: "fine", "coarse", or "both" for `(coarse, fine)`.
+        pil: Whether images are PIL images.
+        crop: Crops whole batches, which is much faster than a `transform`.
+        flip: Whether to mirror half of the images at random, in the same way.
+        mirror: The URL of another folder that holds the archive.
+        storage_options: For the fsspec file system of a URL: credentials, an endpoint and the like.
+        limits: Sizes past which input is refused.
+
+    Example:
+        >>> np.ones((3, 3073), np.uint8).tofile("data_batch_1.bin")
+        >>> image, label = ttr.CifarBinaryDataset("data_batch_1.bin", crop=ttr.RandomCrop(4), flip=True)[0]
+        >>> image.shape, label
+        (torch.Size([3, 32, 32]), 1)
+    """
+
+    def __init__(
+        self,
+        root: Paths,
+        train: bool = True,
+        transform: _Transform = None,
+        target_transform: _Transform = None,
+        download: bool | Literal["cifar10", "cifar100"] = False,
+        *,
+        labels: Literal["fine", "coarse", "both"] = "fine",
+        pil: bool = False,
+        crop: images.Crop | None = None,
+        flip: bool = False,
+        mirror: str | None = None,
+        storage_options: StorageOptions = None,
+        limits: Limits = DEFAULT_LIMITS,
+    ) -> None:
+        if labels not in ("fine", "coarse", "both"):
+            raise ValueError(f'labels must be "fine", "coarse" or "both", found {labels!r}')
+        self.root, self.train, self.transform, self.target_transform = (
+            root,
+            train,
+            transform,
+            target_transform,
+        )
+        warn_of_unused_options(storage_options, root)
+        if download:
+            root = _downloaded(root, download, labels != "fine", mirror)
+        elif mirror:
+            warnings.warn("mirror= has no effect without download=True", stacklevel=2)
+        found = cifar.open_cifar(root, train, limits, storage_options)
+        if labels != "fine" and found.variant is cifar.CIFAR10:
+            raise ValueError(f"labels={labels!r} needs CIFAR-100, but these files are CIFAR-10")
+        self._decoder = CifarDecoder(found, labels, pil, crop, flip)
+        super().__init__(Plan.of(StoredSource(found.store, self._decoder)))
+
+    @property
+    def targets(self) -> list[Any]:
+        """Every record's label, before `target_transform`. Changing it changes the samples.
+
+        Example:
+            >>> np.ones((3, 3073), np.uint8).tofile("data_batch_1.bin")
+            >>> dataset = ttr.CifarBinaryDataset("data_batch_1.bin")
+            >>> dataset.targets[0] = 7
+            >>> dataset[0][1]
+            7
+        """
+        return self._decoder.targets()
+
+    @targets.setter
+    def targets(self, labels: Any) -> None:
+        if len(labels) != self._plan.source.count:
+            raise ValueError(f"expected {self._plan.source.count} labels, found {len(labels)}")
+        self._decoder.listed = np.asarray(labels).tolist()
+
+    def _own_plan(self) -> Plan:
+        # Made on each use, since torchvision's users assign to these attributes.
+        if self.transform is None and self.target_transform is None:
+            return self._plan
+        return self._plan.then(Map(_Transforms(self.transform, self.target_transform)))
+
+
+@dataclass(frozen=True)
+class _Transforms:
+    of_image: _Transform
+    of_label: _Transform
+
+    def __call__(self, sample: tuple[Any, Any]) -> tuple[Any, Any]:
+        image, label = sample
+        return (
+            image if self.of_image is None else self.of_image(image),
+            label if self.of_label is None else self.of_label(label),
+        )
+
+
+def _downloaded(root: Any, choice: bool | str, needs_coarse: bool, mirror: str | None) -> str:
+    """The path to read, once the data is there."""
+    if not isinstance(root, str | os.PathLike) or choice not in (True, "cifar10", "cifar100"):
+        raise ValueError('download must be True, "cifar10" or "cifar100", and root one folder')
+    path = local_path(os.fspath(root))
+    name = os.path.basename(os.path.normpath(path)).lower().replace("-", "").replace("_", "")
+    is_100 = choice == "cifar100" or (choice is True and (needs_coarse or "cifar100" in name))
+    variant = cifar.CIFAR100 if is_100 else cifar.CIFAR10
+    if os.path.isfile(path):
+        return path
+    archive = path if path.endswith(".tar.gz") else os.path.join(path, variant.archive)
+    for place in (os.path.join(path, variant.folder), archive):
+        if os.path.exists(place):
+            return place
+    is_unpacked_here = os.path.exists(os.path.join(path, variant.test_file))
+    if is_unpacked_here or (choice is True and not is_100 and cifar.is_present(path)):
+        return path
+    cifar.download(variant, archive, mirror)
+    return archive

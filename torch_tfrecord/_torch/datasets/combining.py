@@ -1,0 +1,112 @@
+"""One dataset made of several: drawn from by weight, or one after the other."""
+
+import math
+import operator
+import warnings
+from collections.abc import Sequence
+from typing import Any, overload
+
+from ..._batching.trees import leaf_paths
+from ..._engine.plan.plan import Plan
+from ..._order.mixture import Draws
+from ..._order.order import Order
+from ..._views.concatenation import Concatenation
+from ..._views.mixture import Mixture
+from .datasets import IterableDataset, MapDataset, Pipeline
+from .description import describe
+from .verbs import Sample
+
+
+def mix(
+    datasets: Sequence[Pipeline[Any, Any, Any]],
+    weights: Sequence[float],
+    *,
+    num_records: int | None = None,
+    seed: int = 0,
+) -> IterableDataset[Any]:
+    """Draws from several datasets by weight. Each gets its exact share of an epoch.
+
+    Each is cycled in its own order, and goes on in the next epoch from where it stopped.
+
+    Args:
+        datasets: Ours, shuffled or mapped if need be. Batch, repeat, filter and shard the mixture instead.
+        weights: One for each dataset, on any scale.
+        num_records: The draws in an epoch; by default as many as the datasets hold together.
+        seed: Decides which draw goes to which dataset.
+
+    Example:
+        >>> zeros, ones = ttr.from_tensor_slices(np.zeros(5, int)), ttr.from_tensor_slices(np.ones(50, int))
+        >>> sorted(int(n) for n in ttr.mix([zeros, ones], [3, 1], num_records=8))
+        [0, 0, 0, 0, 0, 0, 1, 1]
+    """
+    plans = _plans_of(datasets, "mix")
+    if (
+        len(weights) != len(plans)
+        or not all(0 <= weight < math.inf for weight in weights)
+        or not any(weights)
+    ):
+        raise ValueError(
+            f"expected {len(plans)} weights, none negative and not all zero, found {list(weights)}"
+        )
+    for plan, weight in zip(plans, weights):
+        if weight and not plan.order.size:
+            raise ValueError("an empty dataset cannot be drawn from; give it a weight of 0")
+    size = sum(plan.order.size for plan in plans) if num_records is None else operator.index(num_records)
+    if size < 0:
+        raise ValueError(f"num_records must not be negative, found {size}")
+    source = Mixture(plans, weights, size)
+    order = Order(size, source.block_starts, (Draws(weights, size, seed),))
+    return _following(datasets, IterableDataset(Plan(source, order, seed)))
+
+
+@overload
+def concatenate(datasets: Sequence[MapDataset[Sample]]) -> MapDataset[Sample]: ...
+@overload
+def concatenate(datasets: Sequence[Pipeline[Sample, Any, Any]]) -> IterableDataset[Sample]: ...
+def concatenate(datasets: Sequence[Pipeline[Any, Any, Any]]) -> Any:
+    """Several datasets, one after the other. It is map-style if they all are.
+
+    A `shuffle` of the result mixes them all. `windows` and `pack` need parts that have one spec.
+
+    Args:
+        datasets: Ours, shuffled or mapped if need be. Batch, repeat, filter and shard the result instead.
+
+    Example:
+        >>> dataset = ttr.TFRecordMapDataset("data.tfrecord")
+        >>> [int(sample["id"]) for sample in ttr.concatenate([dataset.skip(98), dataset.take(2)])]
+        [98, 99, 0, 1]
+    """
+    plans = _plans_of(datasets, "concatenate")
+    if not plans:
+        raise ValueError("concatenate needs at least one dataset")
+    if any(isinstance(plan.source, Mixture) for plan in plans):
+        raise ValueError("a mixture draws other records in each epoch, so call concatenate before mix")
+    source = Concatenation(plans)
+    kind = MapDataset if all(isinstance(dataset, MapDataset) for dataset in datasets) else IterableDataset
+    return _following(datasets, kind(Plan(source, source.order)))
+
+
+def _plans_of(datasets: Sequence[Pipeline[Any, Any, Any]], method: str) -> list[Plan]:
+    if isinstance(datasets, Pipeline) or not all(isinstance(dataset, Pipeline) for dataset in datasets):
+        raise TypeError(f"{method} takes a list of datasets of torch_tfrecord")
+    plans = [dataset._current_plan() for dataset in datasets]
+    if any(not plan.is_plain or plan.shard for plan in plans):
+        raise ValueError(f"call batch, repeat, filter, flat_map and shard after {method}, not on its parts")
+    # What a `map` gives cannot be known without calling it.
+    known = {number: form for number, form in enumerate(map(describe, plans)) if not isinstance(form, str)}
+    keys = {n: {"/".join(map(str, path)) for path, _ in leaf_paths(form)} for n, form in known.items()}
+    first = min(keys, default=0)
+    if other := next((number for number in keys if keys[number] != keys[first]), None):
+        warnings.warn(
+            f"{method}: only one of datasets {first} and {other} has {sorted(keys[first] ^ keys[other])}, "
+            "so their samples cannot share a batch; give them the same fields with features= or key=",
+            stacklevel=3,
+        )
+    return plans
+
+
+def _following(parts: Sequence[Pipeline[Any, Any, Any]], whole: Any) -> Any:
+    """Makes each part's `set_epoch` reach the whole."""
+    for part in parts:
+        whole._clock.follow(part._clock)
+    return whole

@@ -1,0 +1,279 @@
+"""The two kinds of dataset, map-style and iterable."""
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch.utils.data
+
+from ..._adapters.accelerate import refuse_losses
+from ..._adapters.ranks import AutomaticShard
+from ..._base.faults import Location
+from ..._engine.plan import verbs as building
+from ..._engine.plan.plan import Plan
+from ..._engine.running import read_samples
+from ..._engine.sources.objects import ObjectSource
+from ..._order.schedule import Cursor
+from ..._order.shard import Shard
+from ..._order.stages import Pick
+from .description import describe
+from .epochs import EpochClock, VisitCounter
+from .iterators import begin_pass
+from .verbs import Changed, Result, Same, Sample
+from .view_verbs import ViewVerbs
+
+
+class Pipeline(ViewVerbs[Sample, Same, Changed]):
+    """What the two kinds share."""
+
+    _plan: Plan
+    # A source that has one of these hands it on to every dataset made from it.
+    features: Any
+    files: list[str]
+    class_names: dict[str, list[str]]
+    classes: list[str]
+    class_to_idx: dict[str, int]
+    coarse_classes: list[str]
+
+    def __init__(self, plan: Plan, parent: EpochClock | None = None) -> None:
+        self._plan, self._clock, self._rank = plan, EpochClock(parent), AutomaticShard()
+
+    def _current_plan(self) -> Plan:
+        return self._plan
+
+    def _same_kind(self, plan: Plan) -> Any:
+        return self._iterable(plan)
+
+    def _iterable(self, plan: Plan) -> "IterableDataset[Any]":
+        return IterableDataset(plan, self._clock)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Numbers the next pass, here, in persistent workers and in the datasets made from this one.
+
+        Every pass is the next epoch by itself, so this is needed only to repeat or skip epochs.
+
+        Args:
+            epoch: From 0.
+
+        Example:
+            >>> shuffled = ttr.from_tensor_slices(np.arange(50)).shuffle(seed=0)
+            >>> first = [int(n) for n in shuffled]
+            >>> shuffled.set_epoch(0)
+            >>> [int(n) for n in shuffled] == first
+            True
+        """
+        self._clock.set(epoch)
+
+    def locate(self, record_id: int) -> Location:
+        """Where a record is stored: its `path`, its `record` number in that file and its byte `offset`.
+
+        Args:
+            record_id: An id from `with_ids`.
+
+        Example:
+            >>> ttr.TFRecordDataset("data.tfrecord").locate(7).record
+            7
+        """
+        source, record_id = self._plan.source, operator.index(record_id)
+        if not 0 <= record_id < source.count:
+            raise IndexError(f"id {record_id} is out of range for {source.count:,} records")
+        return source.locate(record_id)
+
+    @property
+    def num_records(self) -> int | None:
+        """The records in an epoch, over all ranks. None after `filter`, `flat_map` or an endless `repeat`.
+
+        Example:
+            >>> ttr.TFRecordDataset("data.tfrecord").repeat(2).batch(8).num_records
+            200
+        """
+        return self._plan.num_records
+
+    @property
+    def skipped(self) -> int:
+        """How many bad records this process and its workers have skipped since the source was opened.
+
+        Example:
+            >>> one_token = {"tokens": ttr.FixedLenFeature((), "int64")}
+            >>> dataset = ttr.TFRecordDataset("data.tfrecord", one_token, on_error="skip")
+            >>> sum(1 for _ in dataset), dataset.skipped
+            (34, 66)
+        """
+        return sum(counter.total for counter in self._plan.source.skip_counters)
+
+    if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.
+
+        def __getattr__(self, name: str) -> Any:
+            if "_plan" in vars(self) and name in self._plan.source.attributes:
+                return self._plan.source.attributes[name]
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("transform", "target_transform") and type(self) in (MapDataset, IterableDataset):
+            raise AttributeError(f"a {name} set on a part of a dataset would have no effect; use map")
+        super().__setattr__(name, value)
+
+    def __repr__(self) -> str:
+        plan = self._plan if isinstance(self, IterableDataset) else self._current_plan()
+        batching = f", batch_size={plan.batching.size}" if plan.batching else ""
+        return f"{type(self).__name__}({describe(plan)!r}, num_records={self.num_records}{batching})"
+
+
+class IterableDataset(
+    Pipeline[Sample, "IterableDataset[Sample]", "IterableDataset[Any]"],
+    torch.utils.data.IterableDataset[Sample],
+):
+    """The type of our iterable datasets, for annotations and `isinstance`. Sources and verbs make them.
+
+    One splits itself over ranks and workers, and moves to the next epoch on every pass. Its `len` is this
+    rank's batches, and raises `TypeError` if it is not batched.
+
+    Example:
+        >>> batches = ttr.TFRecordMapDataset("data.tfrecord").shuffle().batch(32)
+        >>> isinstance(batches, ttr.IterableDataset), len(batches)
+        (True, 4)
+    """
+
+    if TYPE_CHECKING:
+
+        def map(self, fn: Callable[..., Result], *, rng: bool = False) -> "IterableDataset[Result]": ...
+
+    def __iter__(self) -> Iterator[Sample]:
+        return begin_pass(self._plan, self._clock, self._shard())
+
+    def _shard(self) -> Shard:
+        return self._plan.shard or self._rank.current()
+
+    def _current_plan(self) -> Plan:
+        if type(self).__iter__ is not IterableDataset.__iter__:
+            raise TypeError(
+                f"this would bypass {type(self).__name__}.__iter__; use map instead, or a stock DataLoader"
+            )
+        return self._plan
+
+    def set_epoch(self, epoch: int) -> None:
+        refuse_losses(self._plan)  # Accelerate calls this on every rank, though only one may iterate.
+        super().set_epoch(epoch)
+
+    def __getstate__(self) -> dict[str, Any]:
+        refuse_losses(self._plan)  # A spawned worker cannot tell.
+        return vars(self)
+
+    def __len__(self) -> int:
+        if not self._plan.batching and self._plan.is_counted:
+            raise TypeError(
+                "an unbatched iterable dataset has no len, because DataLoader would make a wrong batch count "
+                "of it; use num_records, or the len of batch(size) or of a Loader"
+            )
+        return steps_per_epoch(self._plan, self._shard())
+
+    def __bool__(self) -> bool:
+        return True
+
+
+class MapDataset(Pipeline[Sample, "MapDataset[Sample]", "MapDataset[Any]"], torch.utils.data.Dataset[Sample]):
+    """The type of our map-style datasets, for annotations and `isinstance`. Sources and verbs make them.
+
+    One has a length and indices, so samplers and `shuffle=True` work. `select`, `take`, `skip`, `split`,
+    `map`, `as_tuple` and `with_ids` keep it map-style.
+
+    Example:
+        >>> part = ttr.TFRecordMapDataset("data.tfrecord").skip(90)
+        >>> isinstance(part, ttr.MapDataset), len(part), part[0]["id"]
+        (True, 10, tensor(90))
+    """
+
+    if TYPE_CHECKING:
+
+        def map(self, fn: Callable[..., Result], *, rng: bool = False) -> "MapDataset[Result]": ...
+
+    def __init__(self, plan: Plan, parent: EpochClock | None = None) -> None:
+        super().__init__(plan, parent)
+        self._visits = VisitCounter(plan.order.size) if plan.is_random else None
+
+    def _same_kind(self, plan: Plan) -> Any:
+        return MapDataset(plan, self._clock)
+
+    def _current_plan(self) -> Plan:
+        return Plan.of(ObjectSource(self, self._plan)) if self._is_overridden() else self._own_plan()
+
+    def _is_overridden(self) -> bool:
+        own, base = type(self), MapDataset
+        return any(
+            getattr(own, name) is not getattr(base, name)
+            for name in ("__getitem__", "__getitems__", "__len__")
+        )
+
+    def _own_plan(self) -> Plan:
+        return self._plan
+
+    def __len__(self) -> int:
+        return self._plan.order.size
+
+    def __getitem__(self, index: int) -> Sample:
+        if isinstance(index, slice | list):
+            raise TypeError("a dataset takes one index at a time; use select for a part of it")
+        position, size = operator.index(index), self._plan.order.size
+        if not -size <= position < size:
+            raise IndexError(f"index {position} is out of range for {size:,} records")
+        return self._read(np.array([position % size]))[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Sample]:
+        if type(self).__getitem__ is not MapDataset.__getitem__:
+            return [self[index] for index in indices]  # DataLoader would otherwise bypass the override.
+        return self._read(building.positions_in(self._plan.order.size, indices)) if len(indices) else []
+
+    def __iter__(self) -> Iterator[Sample]:
+        if self._is_overridden():
+            yield from (self[position] for position in range(len(self)))
+            return
+        step = max(1, min(64, (1 << 20) // self._plan.source.record_bytes))
+        for start in range(0, len(self), step):
+            yield from self._read(np.arange(start, min(len(self), start + step)), at_least=0)
+
+    @property
+    def targets(self) -> list[Any]:
+        """The label of each record. Only CIFAR, which knows them without reading, has this attribute.
+
+        Example:
+            >>> np.ones((3, 3073), np.uint8).tofile("data_batch_1.bin")
+            >>> ttr.CifarBinaryDataset("data_batch_1.bin").take(2).targets
+            [1, 1]
+        """
+        labels = self._plan.source.targets()
+        if labels is None:
+            raise AttributeError("targets")
+        return [labels[n] for n in self._plan.order.ids(np.arange(self._plan.order.size), 0).tolist()]
+
+    def _read(self, positions: np.ndarray, at_least: int = 1) -> list[Any]:
+        plan = self._own_plan()
+        passes: list[tuple[int, Any]] = [(self._clock.assigned, slice(None))]
+        if self._visits and not self._clock.generation:
+            # Each rank counts for itself, so the rank keeps two of them from drawing the same crop.
+            shard = self._rank.of_process()
+            epochs = self._visits.epochs(positions) * shard.world_size + shard.rank
+            passes = [(epoch, epochs == epoch) for epoch in np.unique(epochs).tolist()]
+        ids, draws = np.empty(len(positions), np.int64), np.zeros(len(positions), np.uint64)
+        for number, rows in passes:  # Only `windows(per_record=...)` gives other ids in another pass.
+            own = draws[rows]
+            order = plan.order.then(Pick(positions[rows]))  # A sampler may name an index twice in one batch.
+            ids[rows] = order.ids(np.arange(len(own)), number, None, own if plan.is_random else None)
+            draws[rows] = own
+        return read_samples(plan, ids, plan.keys(ids, passes, draws), at_least)
+
+
+def plan_of(dataset: Any) -> Plan:
+    """For ours, and for any map-style dataset. A Subset of ours keeps the fast path."""
+    if isinstance(dataset, Pipeline):
+        return dataset._current_plan()
+    if type(dataset) is torch.utils.data.Subset:
+        return building.select(plan_of(dataset.dataset), dataset.indices)
+    return Plan.of(ObjectSource(dataset))
+
+
+def steps_per_epoch(plan: Plan, shard: Shard) -> int:
+    steps = plan.steps_left(shard, 1, Cursor(0))
+    if steps is None:
+        raise TypeError("a dataset has no len after filter, flat_map or an endless repeat")
+    return steps

@@ -1,0 +1,24 @@
+"""What a sample looks like, for a dataset's `repr`."""
+
+from typing import Any
+
+from ..._batching.trees import map_leaves
+from ..._engine.plan.plan import Plan
+from ..._engine.plan.stages import AsTuple, FlatMap, Map, WithIds
+
+
+class _Text(str):
+    def __repr__(self) -> str:
+        return self
+
+
+def describe(plan: Plan) -> Any:
+    """Of a sample, as far as the first `map`."""
+    description = map_leaves(_Text, plan.source.describe())
+    for step in plan.stages:
+        if not isinstance(step, AsTuple | WithIds) or isinstance(description, _Text):
+            if isinstance(step, Map | FlatMap):
+                return _Text(f"{type(step).__name__.lower()} of {description!r}")
+            continue
+        description = step(description, _Text("id"))
+    return description

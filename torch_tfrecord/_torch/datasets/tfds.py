@@ -1,0 +1,100 @@
+"""A folder that TensorFlow Datasets prepared, as a dataset."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from ..._base.concurrency import Pool
+from ..._base.limits import DEFAULT_LIMITS, Limits
+from ..._engine.plan.plan import Plan
+from ..._engine.sources.decoders import TfdsDecoder
+from ..._engine.sources.stored import StoredSource
+from ..._formats.tfrecord.index.catalog import Catalog
+from ..._formats.tfrecord.index.indexer import Indexer
+from ..._formats.tfrecord.store import RecordStore
+from ..._order.stages import Ranges
+from ..._schema.tfds import Choice, Run, open_folder, runs_of
+from ..._storage.paths import PathLike, StorageOptions, open_file
+from ...errors import CorruptRecordError
+from .datasets import IterableDataset
+from .tfrecord import OnError, is_lenient
+
+if TYPE_CHECKING:
+    from ..._storage.shard_cache import ShardCache
+
+
+def load_tfds(
+    folder: PathLike,
+    split: str = "train",
+    *,
+    features: Choice = None,
+    on_error: OnError = "raise",
+    storage_options: StorageOptions = None,
+    cache: "ShardCache | None" = None,
+    limits: Limits = DEFAULT_LIMITS,
+) -> IterableDataset[Any]:
+    """An iterable dataset of nested dicts, as the folder's `features.json` describes them.
+
+    It needs no TensorFlow. The dataset has `features` and `class_names`.
+
+    Args:
+        folder: The path or URL of one version, or of a parent with only one below it.
+        split: As in TFDS: "train[:95%]", "train+val".
+        features: A list reads only those names, or groups of them. A dict replaces the specs of those that
+            it names, or with None leaves them out. A list may hold such dicts too.
+        on_error: "skip" passes over bad records with a warning, and counts them in `skipped`.
+        storage_options: For the fsspec file system of a URL: credentials, an endpoint and the like.
+        cache: Keeps remote and compressed data on a local disk.
+        limits: Sizes past which input is refused.
+
+    Example:
+        >>> train = ttr.load_tfds("tensorflow_datasets/mnist", "train[:90%]")  # doctest: +SKIP
+        >>> next(iter(train.batch(32)))["image"].shape  # doctest: +SKIP
+        torch.Size([32, 1, 28, 28])
+    """
+    lenient = is_lenient(on_error)
+    features = list(features) if isinstance(features, Iterator) else features
+    opened = open_folder(folder, storage_options, limits)
+    runs = runs_of(opened.splits, split)
+    specs, class_names = opened.chosen_features(features), opened.chosen_class_names(features)
+
+    # Only the shards that the slice touches need exist.
+    sizes = {run.path: run.size for run in runs}
+    with Pool(16, "find") as pool:
+        files = pool.map(lambda path: open_file(path, storage_options), sizes)
+    payload_bytes = sum(each.payload_bytes for each in opened.splits.values() if sizes.keys() & each.paths)
+    catalog = Catalog(files, Indexer(limits, lenient), None, list(sizes.values()), payload_bytes)
+    _check_counts(catalog, list(sizes.values()), lenient)
+
+    store = RecordStore(catalog, limits, lenient, cache)
+    source = StoredSource(store, TfdsDecoder(store, opened, specs, class_names), lenient=lenient)
+    plan = Plan.of(source)
+    starts, stops = _id_ranges(runs, {path: number for number, path in enumerate(sizes)}, catalog)
+    if (starts, stops) != ([0], [catalog.count]):
+        plan = replace(plan, order=plan.order.then(Ranges(starts, stops)))
+    return IterableDataset(plan)
+
+
+def _check_counts(catalog: Catalog, expected: list[int], lenient: bool) -> None:
+    for file, count, found in zip(catalog.files, expected, catalog.counts):
+        if count != found:
+            message = f"{file.name}: expected {count:,} records, as dataset_info.json says; found {found:,}"
+            if not lenient:
+                raise CorruptRecordError(message)
+            warnings.warn(f"{message}. Reading those that are there", stacklevel=3)
+
+
+def _id_ranges(runs: list[Run], numbers: dict[str, int], catalog: Catalog) -> tuple[list[int], list[int]]:
+    starts: list[int] = []
+    stops: list[int] = []
+    for run in runs:
+        first, end = catalog.first_ids[numbers[run.path] : numbers[run.path] + 2].tolist()
+        # A damaged shard has another count than it should. Slices must still part it without overlap.
+        start, stop = min(first + run.start, end), end if run.stop == run.size else min(first + run.stop, end)
+        if stops and stops[-1] == start:
+            stops[-1] = stop
+        else:
+            starts.append(start)
+            stops.append(stop)
+    return starts, stops

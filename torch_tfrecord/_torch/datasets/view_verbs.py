@@ -1,0 +1,185 @@
+"""The methods that look at whole fields, or make samples that are not one record each."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from ..._order.buckets import BatchLimits
+from ..._views import verbs as views
+from .verbs import Changed, Same, Sample, Verbs
+
+if TYPE_CHECKING:
+    from .datasets import IterableDataset
+
+Offsets = Iterable[int] | int | Literal["first", "last", "future"] | None
+
+
+class ViewVerbs(Verbs[Sample, Same, Changed]):
+    """Each follows a source, `select`, `take`, `skip`, `split`, `concatenate` or a last `shuffle`."""
+
+    def column(self, name: str | int) -> Any:
+        """A field's values: a NumPy array with a row for each record, or a `Ragged` for a sequence.
+
+        It is whole and the same on every rank, in unshuffled order, so it lines up with `select` and with
+        samplers. It holds what is stored, whatever a `map` makes of that. Text comes as an array of objects.
+        The first call scans the files, and later ones use the cache. With `on_error="skip"`, a bad record has
+        a row of zeros, or an empty one.
+
+        Args:
+            name: A field, as "a/b" if it is nested, or a stored feature that the spec leaves out. For samples
+                that are tuples it is a position, and for CIFAR it is "label".
+
+        Example:
+            >>> dataset = ttr.TFRecordDataset("data.tfrecord")
+            >>> dataset.select(dataset.column("label") == 3).num_records
+            10
+        """
+        return views.column(self._current_plan(), name)
+
+    def lengths(self, name: str | int) -> np.ndarray:
+        """The number of items in a field, for each record: its values, steps, frames or audio samples.
+
+        It lines up with `column`, and comes from the same scan.
+
+        Args:
+            name: As for `column`.
+
+        Example:
+            >>> ttr.TFRecordDataset("data.tfrecord").take(3).lengths("tokens")
+            array([1, 2, 3])
+        """
+        return views.lengths(self._current_plan(), name)
+
+    def with_features(self, features: Any) -> Changed:
+        """The same records under another spec, such as a validation part without random crops.
+
+        Args:
+            features: Whatever `features=` takes where this dataset was opened.
+
+        Example:
+            >>> train, validation = ttr.TFRecordDataset("data.tfrecord").split([0.9, 0.1])
+            >>> list(next(iter(validation.with_features(["label"]))))
+            ['label']
+        """
+        return self._same_kind(views.with_features(self._current_plan(), features))
+
+    def windows(
+        self,
+        offsets: Mapping[str, Offsets],
+        *,
+        stride: int = 1,
+        edges: Literal["repeat", "zero", "drop", "loop"] = "repeat",
+        where: Any = None,
+        per_record: int | None = None,
+        pick: Literal["random", "even"] = "random",
+        step: str | None = None,
+    ) -> Changed:
+        """A sample for each step `t` of each record, with the items around that step.
+
+        Windowed fields must be equally long within a record. Other sequences in a named field's top-level
+        group take offset 0, and the remaining fields come whole. Only the frames that a sample holds are
+        decoded. They share one crop, and each sample has its own.
+
+        On local plain files, `shuffle()` permutes all windows and a sample reads only the bytes it needs.
+        On others a record is read once and held encoded. `shuffle(n)` mixes the windows of `n` records.
+
+        Args:
+            offsets: For a field or a group, a list of offsets: it becomes its items at `t + offset`. The
+                longest matching name wins. An int gives one item with no time axis, and so do "first", "last"
+                and "future", which is a random step after `t`, or the last. None keeps a field whole.
+            stride: `t` runs over `range(0, steps, stride)`.
+            edges: Past either end, "repeat" gives the edge item and "zero" zeros; `sample["is_pad"][name]`
+                marks those places for each name that has a list. "drop" keeps only the `t` whose window fits.
+                So does "loop", but a record with no such `t` gives one window, looped from its first item.
+            where: A bool for each step, aligned with `column(...).values`. Only those `t` are kept.
+            per_record: Takes this many windows from each record that has any, without replacement until they
+                run out. The draw changes with the epoch and the shuffle's seed, as crops do.
+            pick: With `per_record`, "even" takes the centres of that many equal parts instead.
+            step: The name of a field to add, which gets `t`.
+
+        Example:
+            >>> features = {"x": ttr.VarLenFeature("int64")}
+            >>> with ttr.TFRecordWriter("episodes", features) as writer:
+            ...     writer.write({"x": [10, 11, 12]})
+            >>> batch = next(iter(ttr.TFRecordDataset("episodes", features).windows({"x": [-1, 0]}).batch(3)))
+            >>> batch["x"].tolist(), batch["is_pad"]["x"][0].tolist()
+            ([[10, 10], [10, 11], [11, 12]], [True, False])
+        """
+        options = {"stride": stride, "edges": edges, "where": where, "per_record": per_record, "pick": pick}
+        return self._same_kind(views.windows(self._current_plan(), offsets, **options, step=step))
+
+    def pack(
+        self,
+        lengths: Mapping[str, int],
+        *,
+        method: Literal["fit", "concat"] = "fit",
+        overflow: Literal["raise", "split", "truncate", "drop"] = "raise",
+        separator: Any = None,
+        first: Any = None,
+        pad: Any = 0,
+        seed: int | None = 0,
+    ) -> Changed:
+        """Samples of a fixed length that each hold several records.
+
+        For a field `x` a sample has `x`, `x_segment_ids` (1, 2, ... and 0 in the padding) and `x_positions`
+        (from 0 in each segment, and again in the padding). Empty records are left out. Which records share a
+        pack is the same in every epoch, and on compressed and remote files they are neighbours.
+
+        `separator`, `first` and `pad` may be dicts by field, and with several fields they must be.
+
+        Args:
+            lengths: The length of each field to pack. Other fields are not read.
+            method: "fit" keeps records whole, by best fit within groups of 65,536. "concat" joins them end to
+                end and cuts anywhere, so only the last pack is padded. Cutting, here and with "split", needs
+                equally long fields and cuts them together.
+            overflow: What "fit" does with a record that is too long, counting its separator.
+            separator: Appended to each record.
+            first: Overwrites each segment's first item. `{"labels": -100}` keeps a document from being
+                predicted from the one before it.
+            pad: Fills the rest of a pack.
+            seed: Decides which records share a pack. None takes them in file order.
+
+        Example:
+            >>> features = {"x": ttr.VarLenFeature("int64")}
+            >>> with ttr.TFRecordWriter("documents", features) as writer:
+            ...     for document in [1, 2, 3], [4, 5, 6, 7], [8]:
+            ...         writer.write({"x": document})
+            >>> packs = ttr.TFRecordDataset("documents", features).pack({"x": 5}, seed=None)
+            >>> [(pack["x"].tolist(), pack["x_segment_ids"].tolist()) for pack in packs]
+            [([1, 2, 3, 0, 0], [1, 1, 1, 0, 0]), ([4, 5, 6, 7, 8], [1, 1, 1, 1, 2])]
+        """
+        constants = {"pad": pad, "separator": separator, "first": first}
+        return self._same_kind(views.pack(self._current_plan(), lengths, method, overflow, seed, **constants))
+
+    def batch_by_length(
+        self,
+        lengths: Any,
+        *,
+        budget: int | None = None,
+        size: int | None = None,
+        boundaries: Sequence[int] | None = None,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+    ) -> "IterableDataset[Any]":
+        """In place of `batch`: batches of records of like length, which need little padding.
+
+        It may follow `shuffle` and `map`. A shuffle draws the batches anew in each epoch, and their number
+        stays the same. Without one, the longest records come first. Batches are formed regardless of ranks,
+        and the last ones are split until ranks have equal steps. On compressed and remote files, and after
+        `shuffle(n)`, they form within fixed groups of neighbouring records.
+
+        Args:
+            lengths: A field's name, or an int for each record in unshuffled order.
+            budget: The most that a batch's rows times its longest length may be. A longer record raises.
+            size: The most rows in a batch. Give this, `budget` or both.
+            boundaries: Inclusive upper lengths that no batch reaches across. By default they are chosen from
+                the data, for about 5% of padding.
+            collate_fn: As for `batch`.
+
+        Example:
+            >>> dataset = ttr.TFRecordDataset("data.tfrecord", {"tokens": ttr.VarLenFeature("int64", pad=0)})
+            >>> [tuple(batch["tokens"].shape) for batch in dataset.batch_by_length("tokens", budget=99)]
+            [(33, 3), (49, 2), (18, 1)]
+        """
+        limits = BatchLimits.checked(budget, size, boundaries)
+        return self._iterable(views.batch_by_length(self._current_plan(), lengths, limits, collate_fn))

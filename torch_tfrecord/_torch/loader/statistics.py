@@ -1,0 +1,125 @@
+"""What a pass cost, and which stage held it back."""
+
+from dataclasses import dataclass, field
+from time import perf_counter
+
+from ..._engine.plan.plan import Plan
+from ..._engine.running import Meter
+
+_STAGES = ("read", "decode", "map", "collate", "device")
+_NEGLIGIBLE_WAIT = 0.1
+
+
+@dataclass(frozen=True)
+class LoaderStats:
+    """What `Loader.stats` returns. Printing it gives a short report.
+
+    Attributes:
+        samples: How many were read, including those read ahead and those that a filter dropped.
+        bytes: Their stored size, before any compression, reckoned from the dataset's average.
+        batches: How many were handed out.
+        seconds: From the start of the pass to its latest batch.
+        waited: The part of that which your loop spent waiting for the loader.
+        stages: Seconds in each stage, summed over threads or workers. "read" is waiting for a disk, a server
+            or decompression, "decode" is checking, parsing and decoding, and "map" is your own functions and
+            the samples made for them. The others are "collate" and "device".
+        bottleneck: The stage that your loop waited for most, or "consumer" if it hardly waited.
+        advice: A sentence that names the bottleneck and says what to change.
+
+    Example:
+        >>> loader = ttr.Loader(ttr.TFRecordDataset("data.tfrecord"), batch_size=32)
+        >>> batches = list(loader)
+        >>> list(loader.stats().stages)
+        ['read', 'decode', 'map', 'collate', 'device']
+    """
+
+    samples: int
+    bytes: int
+    batches: int
+    seconds: float
+    waited: float
+    stages: dict[str, float]
+    bottleneck: str
+    advice: str
+
+    def __str__(self) -> str:
+        seconds = max(self.seconds, 1e-9)
+        stages = ", ".join(f"{name} {spent:.2f} s" for name, spent in self.stages.items())
+        return (
+            f"{self.samples:,} samples in {self.seconds:.2f} s: {self.samples / seconds:,.0f} samples/s, "
+            f"{self.bytes / seconds / 1e6:,.1f} MB/s. Waited {self.waited:.2f} s.\n{stages}\n{self.advice}"
+        )
+
+
+@dataclass
+class Timing:
+    """Of one pass."""
+
+    plan: Plan
+    threads: int
+    workers: int
+    meter: Meter = field(default_factory=Meter)
+    began: float = field(default_factory=perf_counter)
+    latest: float = field(default_factory=perf_counter)
+    waited: float = 0.0
+    batches: int = 0
+    start_up: float = 0.0
+    """The wait for the first batch, which is forgiven once the consumer has worked for longer."""
+
+    def handed_out(self, asked: float) -> "Timing":
+        """Notes a batch that the consumer asked for at that time."""
+        self.latest = perf_counter()
+        self.waited += self.latest - asked
+        self.batches += 1
+        self.start_up = self.start_up or self.waited
+        return self
+
+    def stats(self) -> LoaderStats:
+        own, ahead = self.meter.own.copy(), self.meter.ahead.copy()
+        # Single samples go through the user's functions too fast to be timed, so those get what is left over.
+        rest = "map" if self.plan.runs_user_code or not self.plan.batching else "collate"
+        blocked = max(0.0, own["wait"] - own["request"])
+        own[rest] += max(0.0, self.waited - own["wait"] - sum(own[name] for name in _STAGES))
+        ahead[rest] += max(0.0, ahead["task"] - ahead["wait"] - sum(ahead[name] for name in _STAGES))
+        for sums in own, ahead:
+            sums["read"] = max(0.0, sums["read"]) + sums["request"]
+
+        seconds = self.latest - self.began
+        skipped = self.start_up if self.start_up < seconds - self.waited else 0.0
+        share = (self.waited - skipped) / max(seconds - skipped, 1e-9)
+        # The time blocked on threads or workers is laid to their stages, in proportion.
+        scale = blocked / max(sum(ahead[name] for name in _STAGES), 1e-9)
+        slowest = max(_STAGES, key=lambda name: own[name] + scale * ahead[name])
+        bottleneck = "consumer" if share < _NEGLIGIBLE_WAIT else slowest
+        return LoaderStats(
+            int(own["samples"] + ahead["samples"]),
+            int(own["bytes"] + ahead["bytes"]),
+            self.batches,
+            seconds,
+            self.waited,
+            {name: own[name] + ahead[name] for name in _STAGES},
+            bottleneck,
+            f"Your loop waited {share:.0%} of the time, {self._advice(bottleneck)}.",
+        )
+
+    def _advice(self, bottleneck: str) -> str:
+        source = self.plan.source
+        more = f"more than {self.workers} workers" if self.workers else f"more than {self.threads} threads"
+        if bottleneck == "read" and source.block_starts is not None:
+            return "mostly for downloads or decompression: pass cache=ShardCache(...), or use plain files"
+        if bottleneck == "read":
+            order = "" if self.plan.window else "shuffle(buffer_size), which reads in long runs, "
+            return f"mostly for the disk: try {order}{more}, or a faster disk"
+        if bottleneck == "decode":
+            return (
+                "mostly for decoding: leave out fields that you don't use, pass fast=True for JPEGs, "
+                f"or try {more} if cores are free"
+            )
+        if bottleneck == "map":
+            spread = more if self.workers else "num_workers, or num_threads if they are thread-safe"
+            return f"mostly for map and your other functions: move them after batch, or try {spread}"
+        return {
+            "consumer": "so the bottleneck is the consumer and a faster loader would change little",
+            "collate": "mostly for collate: use a Collate rather than a function, and device= for images",
+            "device": "mostly for pinning and copies to the device: send fewer fields, or narrower dtypes",
+        }[bottleneck]

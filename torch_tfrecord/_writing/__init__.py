@@ -1,0 +1,1 @@
+"""A user's values to checked records in published files. No torch."""

@@ -1,0 +1,153 @@
+"""Writes TFRecord files."""
+
+import os
+import threading
+import warnings
+from collections.abc import Callable, Mapping
+from types import TracebackType
+from typing import Any, Self
+
+from .._formats.tfrecord.framing import frame
+from .._formats.tfrecord.shard_writer import ShardWriter
+from .._schema.encode import encoder_for
+from .._schema.spec import Features
+from .._storage.paths import PathLike, StorageOptions, warn_of_unused_options
+
+_NOT_OURS = "a writer belongs to the process that made it; give each process its own file"
+
+
+def frame_of_record(record: Any, encode: Callable[[Mapping[str, Any]], bytes]) -> bytes:
+    if isinstance(record, Mapping):
+        return encode(record)
+    if isinstance(record, bytes | bytearray | memoryview):
+        return frame(record)
+    if hasattr(record, "SerializeToString"):
+        return frame(record.SerializeToString())
+    raise TypeError(f"expected bytes, a protobuf message or a dict, found {type(record).__name__}")
+
+
+class TFRecordWriter:
+    """Writes records to a file or a set of shards, which appears whole in `close`, or not at all.
+
+    An exception in a `with` block leaves nothing, and keeps what was there before. Local files are synced to
+    the disk before they get their names, and keep the mode of those that they replace. A new set of shards
+    replaces all older ones with its prefix.
+
+    Threads may share a writer, and processes may not. Of two writers with one destination, one raises
+    `FileExistsError`: the later, or within one process the earlier.
+
+    Args:
+        path: The file or fsspec URL, or with `max_shard_bytes` the prefix of the shards' names.
+        features: The spec that will read the records. A value that would not come back is refused.
+        compression: "gzip" or "zlib".
+        max_shard_bytes: Splits the records over files named `path-00000-of-0000N`, each of at most this size
+            before compression, or of one record.
+        storage_options: Passed to fsspec, for a URL.
+
+    Example:
+        >>> with ttr.TFRecordWriter("out/train", max_shard_bytes=2000) as writer:
+        ...     for n in range(100):
+        ...         writer.write({"id": n})
+        >>> len(writer.paths), ttr.TFRecordDataset("out").num_records
+        (2, 100)
+    """
+
+    _shards: ShardWriter | None = None
+
+    def __init__(
+        self,
+        path: PathLike,
+        features: Features | None = None,
+        *,
+        compression: str | None = None,
+        max_shard_bytes: int | None = None,
+        storage_options: StorageOptions = None,
+    ) -> None:
+        self.paths: list[str] = []
+        """The files written, once closed."""
+        self._encode = encoder_for(features)
+        self._lock = threading.Lock()
+        self._has_failed, self._owner = False, os.getpid()
+        warn_of_unused_options(storage_options, path)
+        self._shards = ShardWriter(os.fsdecode(path), compression, max_shard_bytes, storage_options)
+
+    def write(self, record: Any) -> None:
+        """Adds a record.
+
+        One that is refused for its type or values is left out, and writing can go on. After any other
+        exception, Ctrl-C included, the records are discarded and `close` raises.
+
+        Args:
+            record: Payload bytes, a protobuf message, or a dict of values.
+
+        Example:
+            >>> with ttr.TFRecordWriter("pets.tfrecord") as writer:
+            ...     writer.write({"name": "Rex", "weights": [4.5, 5.0]})
+        """
+        if os.getpid() != self._owner:
+            raise RuntimeError(_NOT_OURS)
+        framed = None
+        try:
+            framed = self._encode(record) if type(record) is dict else frame_of_record(record, self._encode)
+            with self._lock:
+                if self._shards is None or self._has_failed:
+                    raise ValueError("the writer is closed" + ", since a write failed" * self._has_failed)
+                self._has_failed = True  # Until the whole record is in.
+                self._shards.write(framed)
+                self._has_failed = False
+        except BaseException as error:
+            if framed is not None or not isinstance(error, Exception):
+                with self._lock:
+                    self._has_failed |= self._shards is not None
+                    self._abandon()
+            raise
+
+    def flush(self) -> None:
+        """Does nothing, since no file is visible before `close`. Code from TensorFlow calls it.
+
+        Example:
+            >>> with ttr.TFRecordWriter("empty.tfrecord") as writer:
+            ...     writer.flush()
+        """
+
+    def close(self) -> None:
+        """Gives the files their names. If that fails, none of them stays.
+
+        Example:
+            >>> writer = ttr.TFRecordWriter("empty.tfrecord")
+            >>> writer.close()
+            >>> len(writer.paths)
+            1
+        """
+        if os.getpid() != self._owner:
+            raise RuntimeError(_NOT_OURS)
+        with self._lock:
+            if self._has_failed:
+                raise OSError("nothing was written, because an earlier write failed")
+            if self._shards is not None:
+                self._has_failed = True  # Until the commit is through.
+                try:
+                    self.paths = self._shards.commit()
+                    self._has_failed = False
+                finally:
+                    self._abandon()
+
+    def _abandon(self) -> None:
+        if self._shards is not None:
+            self._shards.discard()
+            self._shards = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if kind is None:
+            self.close()
+        else:
+            self._abandon()
+
+    def __del__(self) -> None:
+        if self._shards is not None and os.getpid() == self._owner:
+            warnings.warn("a TFRecordWriter was never closed, so its records were discarded", stacklevel=1)
