@@ -1,10 +1,17 @@
-"""The exceptions that bad data raises.
+"""The exceptions that bad data raises, and the category of our warnings.
 
 Each takes one message and keeps no other state, because PyTorch rebuilds a worker's exception from its
 message alone. Messages name the file, the record and the byte offset, and never quote a payload.
 """
 
-__all__ = ["CorruptRecordError", "FeatureError", "FormatError", "LimitError", "TFRecordError"]
+__all__ = [
+    "CorruptRecordError",
+    "FeatureError",
+    "FormatError",
+    "LimitError",
+    "TFRecordError",
+    "TFRecordWarning",
+]
 
 
 class TFRecordError(Exception):
@@ -71,4 +78,17 @@ class LimitError(CorruptRecordError, FeatureError):
         ... except ttr.LimitError as error:
         ...     print(error)
         /...past the limit of 10...
+    """
+
+
+class TFRecordWarning(UserWarning):
+    """The category of every warning of ours.
+
+    Warnings are about speed, an argument without effect, or what you asked for, such as `on_error="skip"`.
+    Whatever would make data wrong raises instead.
+
+    Example:
+        >>> import warnings
+        >>> with warnings.catch_warnings(action="ignore", category=ttr.TFRecordWarning):
+        ...     dataset = ttr.TFRecordDataset("data.tfrecord", storage_options={"anon": True})
     """

@@ -5,11 +5,11 @@ number of ranks, and after a run that stopped in mid-epoch. No hook lets a loade
 relies on the fit loop's internals is here.
 """
 
-import warnings
 from functools import partial
 from operator import attrgetter
 from typing import Any
 
+from .._base.faults import warn
 from .lightning_callback import hooks_of, running_trainer
 
 _INTERNALS = attrgetter(
@@ -41,10 +41,9 @@ def loop_training_on(loader: Any) -> Any:
     try:
         combined = _INTERNALS(trainer.fit_loop)[0]
     except AttributeError as error:
-        warnings.warn(
+        warn(
             f"torch_tfrecord does not fit this version of Lightning ({error}), so a checkpoint may not "
-            "resume the data where it stopped; upgrade whichever of the two is older",
-            stacklevel=1,
+            "resume the data where it stopped; upgrade whichever of the two is older"
         )
         return None
     return trainer.fit_loop if any(each is loader for each in getattr(combined, "flattened", ())) else None
@@ -64,10 +63,9 @@ def warn_if_hidden() -> None:
         and trainer.ckpt_path
         and not hasattr(trainer.train_dataloader, "state_dict")
     ):
-        warnings.warn(
+        warn(
             "Lightning resumed from a checkpoint, but this Loader starts at epoch 0, because Lightning "
-            "does not see it; return the Loader itself from train_dataloader, or load its state yourself",
-            stacklevel=1,
+            "does not see it; return the Loader itself from train_dataloader, or load its state yourself"
         )
 
 

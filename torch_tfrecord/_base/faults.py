@@ -1,8 +1,19 @@
-"""How a fault found deep inside a batch gets its file, record number and offset."""
+"""How the user hears of a problem: a fault gets its file, record and offset, and text is safe to show."""
 
+import warnings
 from typing import NamedTuple, SupportsInt
 
-from ..errors import CorruptRecordError, TFRecordError
+from ..errors import CorruptRecordError, TFRecordError, TFRecordWarning
+
+
+def printable(text: str) -> str:
+    """With control characters escaped, so that a file cannot send commands to a terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def warn(message: str, stacklevel: int = 1) -> None:
+    """Only for what cannot make data wrong if it goes unseen. Anything else must be put right, or raise."""
+    warnings.warn(printable(message), TFRecordWarning, stacklevel=stacklevel + 1)
 
 
 class Location(NamedTuple):

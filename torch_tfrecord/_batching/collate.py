@@ -1,6 +1,5 @@
 """Makes batches, with images in the layout and dtype that a model wants."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
 from functools import partial
@@ -10,7 +9,7 @@ import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
-from .._base.faults import Location, RowFault
+from .._base.faults import Location, RowFault, warn
 from .._base.pickling import Picklable
 from .._schema.columns import Columns, Groups, Images, Items
 from .._schema.dtypes import dtype_name
@@ -234,10 +233,9 @@ def _warn_of_interleaved(columns: Columns) -> None:
     for column in (columns.values() if isinstance(columns, dict) else columns) if is_tree else [columns]:
         is_candidate = getattr(column, "ndim", 0) == 4 or (type(column) is Items and not column.is_image)
         if is_candidate and (shape := _sample_shape(column)) and _looks_interleaved(shape):
-            warnings.warn(
+            warn(
                 f"a field of the shape {shape} looks like an HWC image, and stays so in this NCHW batch; "
-                "make it CHW, or pass Collate(images=()) if it is no image",
-                stacklevel=1,
+                "make it CHW, or pass Collate(images=()) if it is no image"
             )
 
 
@@ -245,10 +243,9 @@ def _warn_of_scaled_labels(images: dict[Path, Any]) -> None:
     """Of what `ImageFeature(mode=None)` makes of a mask, or what is named like one, beside another image."""
     masks = [_name(path) for path, column in images.items() if _looks_like_labels(str(_name(path)), column)]
     if 0 < len(masks) < len(images):
-        warnings.warn(
+        warn(
             f"scale, mean and std also change {masks}, which may hold labels; read masks with MaskFeature, "
-            "or name the fields to normalise with Collate(images=...)",
-            stacklevel=1,
+            "or name the fields to normalise with Collate(images=...)"
         )
 
 

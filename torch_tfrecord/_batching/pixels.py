@@ -1,6 +1,5 @@
 """Layout, channel order, cast and normalisation of a batch of images."""
 
-import warnings
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 import torch
 
 from .._base import buffers
+from .._base.faults import warn
 from .._base.pickling import Picklable
 from .._media.images import convert_pixels
 from .tensors import to_tensor
@@ -53,10 +53,7 @@ class PixelFormat(Picklable):
     def _warn_if_unscaled(self) -> None:
         statistics = (*(self.mean or ()), *(self.std or ()))
         if self.scale is None and statistics and max(map(abs, statistics)) <= 1:
-            warnings.warn(
-                "mean and std look meant for pixels in 0..1, but these are 0..255; pass scale=1/255",
-                stacklevel=1,
-            )
+            warn("mean and std look meant for pixels in 0..1, but these are 0..255; pass scale=1/255")
 
     def _from_bytes(self, parts: list[np.ndarray]) -> torch.Tensor:
         wanted = self.dtype or (torch.float32 if self.has_arithmetic else torch.uint8)

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from .._base.faults import printable
+
 if TYPE_CHECKING:
     from .._base.limits import Limits
     from ..tools import FeatureSummary, Inspection
@@ -16,8 +18,6 @@ _LONGEST_SAMPLE = 40
 
 
 def say(line: str = "", *, err: bool = False) -> None:
-    from ..tools._examples import printable
-
     click.echo(printable(line).encode(), err=err)
 
 

@@ -5,7 +5,6 @@ import io
 import os
 import posixpath
 import tarfile
-import warnings
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,6 +14,7 @@ from typing import Any
 import numpy as np
 from isal import igzip
 
+from .._base.faults import warn
 from .._base.limits import Limits
 from .._storage.cache_folder import replacing
 from .._storage.files import File, MemoryFile
@@ -100,7 +100,7 @@ def open_cifar(root: Paths, train: bool, limits: Limits, storage_options: Storag
         beside = members.get
     else:
         if not train and not any("test" in os.path.basename(file.name) for file in files):
-            warnings.warn("train=False has no effect on files that are named", stacklevel=3)
+            warn("train=False has no effect on files that are named", stacklevel=3)
         beside = files[0].beside  # type: ignore[assignment]
         files = [uncompressed(file, limits) for file in files]
     variant = _variant_of(files)

@@ -1,9 +1,10 @@
 """Loads the C extensions. `core` and `imaging` are None when the portable engine is in use."""
 
 import os
-import warnings
 from importlib import import_module
 from typing import Any, Literal
+
+from .._base.faults import warn
 
 
 def _load() -> tuple[Any, Any]:
@@ -17,7 +18,7 @@ def _load() -> tuple[Any, Any]:
     except ImportError as error:
         if choice == "native":
             raise
-        warnings.warn(
+        warn(
             f"torch_tfrecord is using its slower portable engine, because its C core is missing ({error}). "
             "Reinstall with a C compiler, or set TORCH_TFRECORD_ENGINE=portable to hide this notice.",
             stacklevel=2,

@@ -1,7 +1,6 @@
 """The spec for encoded sound."""
 
 import operator
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, replace
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._base import buffers
-from .._base.faults import RowFault
+from .._base.faults import RowFault, warn
 from .._base.limits import DEFAULT_LIMITS, Limits
 from .._media.audio import Header, decode_into, encode_audio, header_of, require_library
 from .._order.runs import offsets_from
@@ -77,10 +76,9 @@ class AudioFeature(Spec):
     def _decode(self, parsed: list[Any], context: Context) -> Column:
         headers = self._headers(parsed[0], context.limits)
         if len(rates := {header.sample_rate for header in headers}) > 1:
-            warnings.warn(
+            warn(
                 f"audio of {min(rates)} Hz and of {max(rates)} Hz is read together, and is not resampled; "
-                "AudioFeature(sample_rate=...) refuses the files of another rate",
-                stacklevel=1,
+                "AudioFeature(sample_rate=...) refuses the files of another rate"
             )
         steps = {(header.channels,) * (not self.mono) for header in headers} or {(1,) * (not self.mono)}
         column: Column

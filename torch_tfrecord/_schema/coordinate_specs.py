@@ -1,13 +1,13 @@
 """Specs for boxes and keypoints, which move with an image's pixels."""
 
 import operator
-import warnings
 from abc import abstractmethod
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import numpy as np
 
+from .._base.faults import warn
 from .._media.images import Geometry
 from .._media.images.placing import moved, valid_region
 from ..errors import FeatureError
@@ -83,10 +83,9 @@ class Coordinates(Follower):
             found = f"{stored[wrong][0]:g}; pass normalized=False for pixels"
             raise misfit(rows[np.argwhere(wrong)[0, 0]], "coordinates from 0 to 1", found)
         if not self.normalized and 0 < stored.max(initial=0) <= 1 and (stored % 1).any():
-            warnings.warn(
+            warn(
                 f"no coordinate of {self.key!r} in a batch is above 1, although normalized=False says that "
-                "they are pixels",
-                stacklevel=1,
+                "they are pixels"
             )
 
     def _placed(self, points: np.ndarray, geometry: Geometry, rows: np.ndarray) -> tuple[np.ndarray, ...]:

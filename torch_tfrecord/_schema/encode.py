@@ -4,13 +4,13 @@ A plain value is None for an absent key; an int, float, bytes or str, or a list 
 list for an unset kind; or a flat int64 or float32 array.
 """
 
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from .. import _native
+from .._base.faults import warn
 from .._formats.tfrecord.framing import frame
 from ..errors import FeatureError
 from .dtypes import as_array, cast, widened
@@ -133,9 +133,7 @@ def _plain(key: str, value: Any) -> Any:
             isinstance(value, list) and all(type(v) is int for v in value)
         )
         if array.dtype == np.float64 and array.ndim and not isinstance(value, list | tuple):
-            warnings.warn(
-                f"feature {key!r}: float64 is stored as float32; use RawFeature to keep it", stacklevel=2
-            )
+            warn(f"feature {key!r}: float64 is stored as float32; use RawFeature to keep it", stacklevel=2)
         dtype = "int64" if is_integer else "float32"
         result, lost = cast(array, dtype)
         if lost is not None:

@@ -2,13 +2,12 @@
 
 import math
 import operator
-import warnings
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 
-from .._base.faults import RowFault
+from .._base.faults import RowFault, warn
 from .._base.limits import Limits
 from .._media.images import (
     CenterCrop,
@@ -112,7 +111,7 @@ class ImageFeature(Spec):
         if self.mode and (len(fill) not in (1, _CHANNELS[self.mode]) or max(fill) > 255):
             raise ValueError(f"fill must be one value up to 255, or one for each channel of {self.mode}")
         if isinstance(self.crop, CenterCrop) and (self.crop.resize or math.inf) < min(self.size):
-            warnings.warn(
+            warn(
                 f"{self.crop} makes images smaller than size={self.size}, so they get a black border; "
                 f"pass a resize of at least {min(self.size)}",
                 stacklevel=3,

@@ -1,7 +1,6 @@
 """Decodes fields that depend on each other: an image and what follows it, and a box field and its rows."""
 
 import re
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import pairwise
@@ -9,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._base.faults import RowFault
+from .._base.faults import RowFault, warn
 from .columns import Column, Columns, Groups, Items, nested
 from .coordinate_specs import BoxFeature, Coordinates
 from .image_spec import ImageFeature
@@ -216,7 +215,7 @@ def warn_of_unmoved_coordinates(features: Features) -> None:
         and any(map(_names_coordinates, (name, slot.key)))
     ]
     if unmoved:
-        warnings.warn(
+        warn(
             f"{moving[0]!r} is cropped or flipped, but {unmoved}, which look like boxes or points in it, are "
             f"not. Read them with BoxFeature or KeypointFeature and follows={moving[0]!r}, or leave them out",
             stacklevel=4,

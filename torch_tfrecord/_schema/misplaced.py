@@ -1,11 +1,11 @@
 """Warns of a spec that looks for its key in the wrong half of the records, and so finds nothing."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from .._base.faults import warn
 from .slots import Slot
 
 
@@ -41,7 +41,7 @@ class MisplacedKeys:
         }
         self._unseen = {number: slot for number, slot in self._unseen.items() if number not in found}
         for slot in found.values():
-            warnings.warn(f"feature {slot.key!r} {_ORDINARY if slot.is_list else _LIST}", stacklevel=1)
+            warn(f"feature {slot.key!r} {_ORDINARY if slot.is_list else _LIST}")
 
 
 _ORDINARY = (

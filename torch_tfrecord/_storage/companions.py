@@ -3,10 +3,10 @@
 import json
 import os
 import re
-import warnings
 from collections import defaultdict
 
 from .._base.concurrency import Pool
+from .._base.faults import warn
 from ..errors import FormatError
 from .files import File
 
@@ -79,5 +79,5 @@ def _uncommitted(companions: list[File], paths: set[str]) -> set[str]:
         message = (
             f"leaving out {len(found)} uncommitted or overwritten Databricks parts, such as {min(found)}"
         )
-        warnings.warn(message, stacklevel=1)
+        warn(message)
     return found

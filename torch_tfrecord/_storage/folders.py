@@ -3,13 +3,13 @@
 import glob
 import os
 import re
-import warnings
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from .._base.concurrency import Pool
+from .._base.faults import warn
 from .companions import has_companion_name, without_companions
 from .files import File, LocalFile
 from .matches import Matches
@@ -47,7 +47,7 @@ def files_at(spec: str, options: _Options) -> list[File]:
         )
         if not has_data:
             raise FileNotFoundError(f"no data files match {where}, though its subfolders have some; {advice}")
-        warnings.warn(f"the subfolders of {where} have data too, and are left out; {advice}", stacklevel=1)
+        warn(f"the subfolders of {where} have data too, and are left out; {advice}")
     if not (files := without_companions(files)):
         detail = " (only folders, hidden files or sidecars; name a file to read it)" * matches.has_others
         raise FileNotFoundError(f"no data files match {where}{detail}")
@@ -126,9 +126,7 @@ def _warn_if_records(path: str) -> None:
     with suppress(OSError):
         # A record starts with its length in 8 bytes, of which the last are zero.
         if os.path.isfile(path) and LocalFile(path).read(4, 4) == bytes(4):
-            warnings.warn(
-                f"{path} is left out for its suffix, but is not text; list it to read it", stacklevel=1
-            )
+            warn(f"{path} is left out for its suffix, but is not text; list it to read it")
 
 
 def _name_of(folder: str) -> str:

@@ -2,11 +2,11 @@
 
 import os
 import re
-import warnings
 from collections.abc import Collection, Iterable, Mapping, Set
 from typing import Any
 
 from .._base.concurrency import Pool
+from .._base.faults import warn
 from .files import File, LocalFile
 from .folders import files_at
 from .names import is_url, local_path
@@ -37,7 +37,7 @@ def texts_of(files: Paths) -> list[str]:
 def warn_of_unused_options(storage_options: StorageOptions, *places: object) -> None:
     """`places` are the arguments that may hold a URL. An iterator is left alone, and taken to hold one."""
     if storage_options and not any(map(_may_be_remote, places)):
-        warnings.warn("storage_options has no effect, since no path is a URL", stacklevel=3)
+        warn("storage_options has no effect, since no path is a URL", stacklevel=3)
 
 
 def _may_be_remote(place: object) -> bool:

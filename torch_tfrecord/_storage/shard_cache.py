@@ -10,12 +10,12 @@ import os
 import re
 import struct
 import threading
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from crc32c import crc32c
 
+from .._base.faults import warn
 from .._base.pickling import Picklable
 from ..errors import TFRecordError
 from .cache_folder import cache_root, digest_of
@@ -153,9 +153,7 @@ class ShardCache(Picklable):
     def _warn(self, problem: str) -> None:
         if not self._has_warned:
             self._has_warned = True
-            warnings.warn(
-                f"The shard cache in {self.folder} {problem}; reading goes on without it", stacklevel=1
-            )
+            warn(f"The shard cache in {self.folder} {problem}; reading goes on without it")
 
 
 class CacheVisit:

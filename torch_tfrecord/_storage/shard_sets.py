@@ -2,10 +2,10 @@
 
 import os
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable
 
+from .._base.faults import warn
 from .files import File
 
 _SHARD_NAME = re.compile(r"(.+)-(\d{5,})-of-(\d{5,})(.*)")
@@ -17,14 +17,13 @@ def check_sets(files: list[File]) -> None:
     for prefix, count, suffix in _sets(files):
         if (other := counts.setdefault((prefix, suffix), count)) != count:
             first, second = (f"{prefix}@{int(each)}{suffix}" for each in (other, count))
-            warnings.warn(
+            warn(
                 f"reading two sets of shards, {prefix}-*-of-{other}{suffix} and -of-{count}{suffix}, so "
                 f"records may come twice; if one is from an earlier run, name {first} or {second}, "
-                "and otherwise list both",
-                stacklevel=1,
+                "and otherwise list both"
             )
     for _, message in missing_shards(files):
-        warnings.warn(message, stacklevel=1)
+        warn(message)
 
 
 def missing_shards(files: Iterable[File]) -> list[tuple[str, str]]:

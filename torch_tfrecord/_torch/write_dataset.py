@@ -5,12 +5,12 @@ import operator
 import os
 import sys
 import tempfile
-import warnings
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from itertools import islice
 from typing import Any
 
+from .._base.faults import warn
 from .._formats.tfrecord.framing import frame
 from .._formats.tfrecord.sequential import read_records
 from .._formats.tfrecord.shard_writer import ShardWriter
@@ -68,9 +68,7 @@ def write_dataset(
     warn_of_unused_options(storage_options, path)
     encoder, count = _Encoder(samples, features), len(samples) if _is_map_style(samples) else None
     if num_workers and count is None:
-        warnings.warn(
-            "num_workers has no effect on an iterable, which only one process can read", stacklevel=2
-        )
+        warn("num_workers has no effect on an iterable, which only one process can read", stacklevel=2)
     path = os.fsdecode(path)
     writer = ShardWriter(path, compression, sys.maxsize if num_shards else max_shard_bytes, storage_options)
     with ExitStack() as stack:

@@ -1,6 +1,5 @@
 """A source's records as views see them: fields by name, their lengths and values, and parts of them."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -8,7 +7,7 @@ from typing import Any, NamedTuple, TypeGuard, cast
 
 import numpy as np
 
-from .._base.faults import RowFault
+from .._base.faults import RowFault, warn
 from .._engine.sources.decoders import PayloadDecoder
 from .._engine.sources.source import Source
 from .._engine.sources.stored import StoredSource
@@ -175,9 +174,7 @@ class ScannedRecords(Records):
 def warn_of_blanks(source: Source, name: str, ids: np.ndarray) -> None:
     if len(ids):
         where = source.locate(int(ids[0]))
-        warnings.warn(
-            f"{name!r} counts as empty in {len(ids):,} bad records. The first is {where}", stacklevel=1
-        )
+        warn(f"{name!r} counts as empty in {len(ids):,} bad records. The first is {where}")
 
 
 def skipped_error(source: Source, record_id: int) -> Exception:

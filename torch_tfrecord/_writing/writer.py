@@ -2,11 +2,11 @@
 
 import os
 import threading
-import warnings
 from collections.abc import Callable, Mapping
 from types import TracebackType
 from typing import Any, Self
 
+from .._base.faults import warn
 from .._formats.tfrecord.framing import frame
 from .._formats.tfrecord.shard_writer import ShardWriter
 from .._schema.encode import encoder_for
@@ -150,4 +150,4 @@ class TFRecordWriter:
 
     def __del__(self) -> None:
         if self._shards is not None and os.getpid() == self._owner:
-            warnings.warn("a TFRecordWriter was never closed, so its records were discarded", stacklevel=1)
+            warn("a TFRecordWriter was never closed, so its records were discarded")

@@ -1,11 +1,11 @@
 """Records as the dicts of arrays that `tfrecord` returns."""
 
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from .._base.faults import warn
 from .._schema.portable import kind_and_values, split_record
 
 Description = Sequence[str] | Mapping[str, str | None] | None
@@ -66,7 +66,5 @@ def parsed(
             yield context, extracted(lists, True, sequence_description, KINDS)
             continue
         if lists and not description:
-            warnings.warn(
-                "these records have feature lists; pass sequence_description=[] to read them", stacklevel=1
-            )
+            warn("these records have feature lists; pass sequence_description=[] to read them")
         yield context

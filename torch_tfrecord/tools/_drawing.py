@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ._examples import printable
+from .._base.faults import printable
 
 if TYPE_CHECKING:
     from PIL import Image

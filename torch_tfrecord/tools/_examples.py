@@ -71,8 +71,3 @@ def content_of(value: bytes, limits: Limits) -> str:
             return "binary"
         return "tensor"
     return "binary" if as_text(value) is None else "text"
-
-
-def printable(text: str) -> str:
-    """With control characters escaped, so that a file cannot send commands to a terminal."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -1,13 +1,13 @@
 """Indexes files ahead of their first use."""
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from .._base.faults import warn
 from .._base.limits import DEFAULT_LIMITS, Limits
 from .._formats.tfrecord.index.indexer import Indexer
 from .._formats.tfrecord.index.scan import Progress, Scan, scan_file
@@ -97,7 +97,7 @@ def index_files(
             indexer.keep(file, scan)
         done[number] = IndexedFile(file.name, len(scan.offsets) - 1, path and shown(path))
     if any(entry.sidecar and entry.sidecar.endswith(".index") for entry in done.values()):
-        warnings.warn("DALI and tfrecord cannot read the .index of a compressed file", stacklevel=3)
+        warn("DALI and tfrecord cannot read the .index of a compressed file", stacklevel=3)
     return [done[number] for number in range(len(files))]
 
 

@@ -1,11 +1,11 @@
 """Says what a dataset holds, and how to load it."""
 
-import warnings
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from .._base.faults import warn
 from .._base.limits import DEFAULT_LIMITS, Limits
 from .._formats.tfrecord.index.catalog import Catalog
 from .._formats.tfrecord.index.indexer import Indexer
@@ -83,7 +83,7 @@ def inspect(
     found = identify(files, storage_options, limits)
     if len(found.files) == 1 and found.files[0].name.endswith("features.json"):
         if split:
-            warnings.warn("split= has no effect on a features.json alone", stacklevel=2)
+            warn("split= has no effect on a features.json alone", stacklevel=2)
         return _inspect_metadata(found.files[0], limits)
     if found.kind == "cifar":
         return _inspect_cifar(found, split)

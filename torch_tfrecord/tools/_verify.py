@@ -1,13 +1,12 @@
 """Checks every record of a dataset."""
 
-import warnings
 from collections import Counter
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 
-from .._base.faults import Location
+from .._base.faults import Location, warn
 from .._base.limits import DEFAULT_LIMITS, Limits
 from .._formats.record_spans import Run
 from .._formats.tfrecord.detection import detect_compression
@@ -90,7 +89,7 @@ def verify(
     found = identify(files, storage_options, limits)
     if found.kind == "cifar":
         if images:
-            warnings.warn("images=True has no effect, since CIFAR's pixels are not encoded", stacklevel=2)
+            warn("images=True has no effect, since CIFAR's pixels are not encoded", stacklevel=2)
         stores = [split.store for split in found.cifar_splits().values()]
         return Verification(sum(len(s.files) for s in stores), sum(s.count for s in stores), 0, [])
     shards, counts, absent = _tfds_shards(found) if found.kind == "tfds" else _plain_shards(found)

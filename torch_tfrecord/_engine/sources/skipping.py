@@ -1,11 +1,11 @@
 """Counts the bad records that `on_error="skip"` passes over."""
 
 import threading
-import warnings
 from typing import Any
 
 from torch.utils.data import get_worker_info
 
+from ..._base.faults import warn
 from ..shared_ints import SharedInts
 
 
@@ -37,4 +37,4 @@ class SkipCounter:
                 self._cells.array[0] += 1
         if (total := self.total) <= self._WARNINGS or total & (total - 1) == 0:
             reason = " ".join([str(error), *getattr(error, "__notes__", ())])
-            warnings.warn(f"Skipped a record ({total:,} so far; see dataset.skipped): {reason}", stacklevel=1)
+            warn(f"Skipped a record ({total:,} so far; see dataset.skipped): {reason}")

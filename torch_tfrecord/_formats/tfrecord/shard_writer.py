@@ -2,12 +2,12 @@
 
 import os
 import re
-import warnings
 import weakref
 import zlib
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
+from ..._base.faults import warn
 from ..._storage.cache_folder import temporary_beside
 from ..._storage.claims import Claim
 from ..._storage.drafts import Draft, mode_of
@@ -133,7 +133,7 @@ class ShardWriter:
                     self._storage.remove(path + suffix)
         if stale:
             message = f"{len(stale)} older shards, such as {shown(min(stale))}, were replaced by the new set"
-            warnings.warn(message, stacklevel=4)
+            warn(message, stacklevel=4)
 
     def _begin_shard(self) -> None:
         first = f"{self._path}-00000" if self._max_shard_bytes else self._path

@@ -1,13 +1,13 @@
 """CIFAR's binary files as a dataset."""
 
 import os
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
+from ..._base.faults import warn
 from ..._base.limits import DEFAULT_LIMITS, Limits
 from ..._engine.plan.plan import Plan
 from ..._engine.plan.stages import Map
@@ -78,7 +78,7 @@ class CifarBinaryDataset(MapDataset[Any]):
         if download:
             root = _downloaded(root, download, labels != "fine", mirror)
         elif mirror:
-            warnings.warn("mirror= has no effect without download=True", stacklevel=2)
+            warn("mirror= has no effect without download=True", stacklevel=2)
         found = cifar.open_cifar(root, train, limits, storage_options)
         if labels != "fine" and found.variant is cifar.CIFAR10:
             raise ValueError(f"labels={labels!r} needs CIFAR-100, but these files are CIFAR-10")

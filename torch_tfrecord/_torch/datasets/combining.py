@@ -2,10 +2,10 @@
 
 import math
 import operator
-import warnings
 from collections.abc import Sequence
 from typing import Any, overload
 
+from ..._base.faults import warn
 from ..._batching.trees import leaf_paths
 from ..._engine.plan.plan import Plan
 from ..._order.mixture import Draws
@@ -97,7 +97,7 @@ def _plans_of(datasets: Sequence[Pipeline[Any, Any, Any]], method: str) -> list[
     keys = {n: {"/".join(map(str, path)) for path, _ in leaf_paths(form)} for n, form in known.items()}
     first = min(keys, default=0)
     if other := next((number for number in keys if keys[number] != keys[first]), None):
-        warnings.warn(
+        warn(
             f"{method}: only one of datasets {first} and {other} has {sorted(keys[first] ^ keys[other])}, "
             "so their samples cannot share a batch; give them the same fields with features= or key=",
             stacklevel=3,

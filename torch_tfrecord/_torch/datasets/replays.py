@@ -1,9 +1,9 @@
 """Notices a pipeline that is built anew for every epoch, and so gives epoch 0 every time."""
 
-import warnings
 from collections import Counter
 from weakref import WeakKeyDictionary
 
+from ..._base.faults import warn
 from ..._engine.plan.plan import Plan
 from ..._engine.sources.source import Source
 from ..._order.shard import Shard
@@ -19,8 +19,7 @@ def note_finished_pass(plan: Plan, shard: Shard, epoch: int, clock: EpochClock) 
     pipeline = (plan.order.size, plan.seed, plan.batching and plan.batching.size, shard)
     passes[pipeline] += 1
     if passes[pipeline] == 3:
-        warnings.warn(
+        warn(
             "the same shuffle and crops have come three times, because a new dataset or Loader starts at "
-            "epoch 0; build it once, outside the loop over epochs, or call set_epoch",
-            stacklevel=1,
+            "epoch 0; build it once, outside the loop over epochs, or call set_epoch"
         )

@@ -1,11 +1,11 @@
 """A folder that TensorFlow Datasets prepared, as a dataset."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ..._base.concurrency import Pool
+from ..._base.faults import warn
 from ..._base.limits import DEFAULT_LIMITS, Limits
 from ..._engine.plan.plan import Plan
 from ..._engine.sources.decoders import TfdsDecoder
@@ -82,7 +82,7 @@ def _check_counts(catalog: Catalog, expected: list[int], lenient: bool) -> None:
             message = f"{file.name}: expected {count:,} records, as dataset_info.json says; found {found:,}"
             if not lenient:
                 raise CorruptRecordError(message)
-            warnings.warn(f"{message}. Reading those that are there", stacklevel=3)
+            warn(f"{message}. Reading those that are there", stacklevel=3)
 
 
 def _id_ranges(runs: list[Run], numbers: dict[str, int], catalog: Catalog) -> tuple[list[int], list[int]]:

@@ -1,11 +1,11 @@
 """Refuses a Loader's arguments that contradict each other, and warns of those that can have no effect."""
 
-import warnings
 from typing import Any
 
 from torch.utils.data import IterableDataset
 
 from ..._adapters.lightning_loops import is_predicting
+from ..._base.faults import warn
 from ..._engine.plan.plan import Plan
 from ..datasets.datasets import Pipeline
 
@@ -49,4 +49,4 @@ def warn_of_unused(loader: Any, plan: Plan, seed: int, generator: Any) -> None:
         unused["prefetch_factor"] = loader.prefetch_factor and threads == 0 and "with num_threads=0"
     for name, reason in unused.items():
         if reason and not is_predicting():
-            warnings.warn(f"Loader's {name} has no effect {reason}", stacklevel=3)
+            warn(f"Loader's {name} has no effect {reason}", stacklevel=3)

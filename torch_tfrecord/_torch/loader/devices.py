@@ -1,7 +1,6 @@
 """Pins batches and copies them to a device."""
 
 import copy
-import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Mapping, MutableMapping
 from contextlib import suppress
@@ -10,6 +9,7 @@ from typing import Any
 
 import torch
 
+from ..._base.faults import warn
 from ..._batching.deferred import DeferringCollate
 from ..._engine.plan.plan import Plan
 from ..._engine.plan.stages import Batching, Item, Step
@@ -43,7 +43,7 @@ def pinner(device: torch.device | None) -> Callable[[Any], Any] | None:
     """
     module = torch.cuda if device is None else streams_of(device)
     if module is None or not module.is_available():
-        warnings.warn("pin_memory is set, but there is no accelerator to pin memory for", stacklevel=4)
+        warn("pin_memory is set, but there is no accelerator to pin memory for", stacklevel=4)
         return None
     index = module.current_device() if device is None or device.index is None else device.index
 

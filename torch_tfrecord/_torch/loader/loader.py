@@ -3,7 +3,6 @@
 import math
 import operator
 import sys
-import warnings
 from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import closing
 from dataclasses import replace
@@ -16,6 +15,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from ..._adapters import lightning_loops
 from ..._adapters.accelerate import refuse_rebuilding
 from ..._adapters.ranks import AutomaticShard
+from ..._base.faults import warn
 from ..._engine.plan import verbs as building
 from ..._engine.plan.plan import Plan
 from ..._engine.running.marks import meaning_of_marks
@@ -265,10 +265,9 @@ class Loader(DataLoader):
             schedule = self._sized_plan().schedule(self._shard(), max(1, self.num_workers))
             length, steps_left = schedule.steps_left(Cursor(0)), schedule.steps_left(cursor)
         elif not cursor.marks and lightning_loops.is_mid_epoch(loop):
-            warnings.warn(
+            warn(
                 "this checkpoint has no position after filter or flat_map for these ranks and workers, "
-                "so this epoch starts again",
-                stacklevel=1,
+                "so this epoch starts again"
             )
         lightning_loops.align(loop, cursor.epoch, length, steps_left)
 

@@ -2,7 +2,6 @@
 
 import io
 import os
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from typing import IO
 import numpy as np
 
 from ..._base.concurrency import map_ahead, stop_if_abandoned
-from ..._base.faults import RowFault
+from ..._base.faults import RowFault, warn
 from ..._formats.tfrecord.store import RecordStore
 from ..._storage.cache_folder import building, cache_root, digest_of, replacing
 from ..._storage.downloads import confirmed
@@ -92,9 +91,7 @@ class FileScan:
             if not all(_is_consistent(wanted, arrays, len(self.ids)) for wanted in present):
                 raise InvalidScan("its arrays do not fit each other")
         except InvalidScan as error:
-            warnings.warn(
-                f"{sidecar.name} is not a scan of {self.file.name}: {error}; ignoring it", stacklevel=1
-            )
+            warn(f"{sidecar.name} is not a scan of {self.file.name}: {error}; ignoring it")
         else:
             self.keep(arrays)
 

@@ -3,7 +3,6 @@
 import logging
 import random
 import time
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from ..._base.concurrency import Pool
+from ..._base.faults import warn
 from ..._formats.tfrecord.store import RecordStore
 from ..._order.runs import offsets_from
 from ..._storage.resources import usable_cores
@@ -95,10 +95,9 @@ def _read_all(scans: list[FileScan], requests: list[Wanted], extras: list[Wanted
     if remote := [scan for scan in scans if not scan.file.is_local]:
         threads = max(2, min(_REMOTE_THREADS, _REMOTE_BYTES // max(map(_largest_block, remote))))
         size = tqdm.format_sizeof(sum(scan.file.size for scan in remote), "B")
-        warnings.warn(
+        warn(
             f"Downloading {size} to scan {len(remote):,} remote files for {keys}. "
-            "To spare other machines that, run `torch-tfrecord index --sidecar --field NAME FILES`.",
-            stacklevel=1,
+            "To spare other machines that, run `torch-tfrecord index --sidecar --field NAME FILES`."
         )
     _log.info("Scanning %d files of %d bytes for %s", len(scans), total, keys)
     bar = tqdm(desc="Scanning", total=total, unit="B", unit_scale=True, delay=2, leave=False, disable=None)

@@ -1,12 +1,12 @@
 """Chooses a conversion's source and target, and runs it."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
+from ..._base.faults import warn
 from ..._base.limits import DEFAULT_LIMITS, Limits
 from ..._formats.tfrecord.shard_writer import checked_compression
 from ..._storage.files import LocalFile
@@ -143,7 +143,7 @@ def convert(
         ("label_names=", names and not has_classes, f"from {found.kind} to {to}"),
     ]:
         if is_idle:
-            warnings.warn(f"{name} has no effect {reason}", stacklevel=2)
+            warn(f"{name} has no effect {reason}", stacklevel=2)
     columns = [features] if isinstance(features, str) else features
     data = _source(found, split, columns, keep_float64, names, workers)
     paths = destination.shard_paths(shards, _shard_count(data, shard_bytes))
@@ -227,4 +227,4 @@ def _write_extra(path: str, content: bytes, storage: Storage, force: bool) -> No
         with storage.writing(path) as stream:
             stream.write(content)
     elif open_file(path, storage.options).read_all().split() != content.split():
-        warnings.warn(f"{shown(path)} has other names, and was left as it is", stacklevel=3)
+        warn(f"{shown(path)} has other names, and was left as it is", stacklevel=3)

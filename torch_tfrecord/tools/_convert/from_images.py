@@ -1,12 +1,12 @@
 """A folder of images, with a folder for each class, as a source. Their bytes pass through."""
 
 import os
-import warnings
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
+from ..._base.faults import warn
 from ..._media.images.formats import image_format
 from ..._schema.image_spec import ImageFeature
 from ..._schema.list_specs import FixedLenFeature
@@ -41,10 +41,7 @@ class ImageSource(Source):
             and {name.lower() for name in labels} <= _SPLITS
             and all(name.count("/") > 1 for name, _ in images)
         ):
-            warnings.warn(
-                f"the folders {sorted(labels)} look like splits, but become classes; convert each alone",
-                stacklevel=1,
-            )
+            warn(f"the folders {sorted(labels)} look like splits, but become classes; convert each alone")
         self._entries: list[_Entry] = []
         for name, file in images:
             folder = name.partition("/")[0] if "/" in name else None

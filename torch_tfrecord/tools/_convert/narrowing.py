@@ -1,10 +1,8 @@
 """Fits arrays to the int64 and float32 that an Example holds."""
 
-import warnings
-
 import numpy as np
 
-from ..._base.faults import RowFault
+from ..._base.faults import RowFault, warn
 from ..._schema.dtypes import cast
 from ...errors import FeatureError
 
@@ -23,6 +21,4 @@ def as_stored(name: str, array: np.ndarray, row_of: np.ndarray | None = None) ->
 
 def warn_of_rounding(names: list[str]) -> None:
     if names:
-        warnings.warn(
-            f"float64 is stored as float32 in {names}; pass keep_float64=True to keep it", stacklevel=1
-        )
+        warn(f"float64 is stored as float32 in {names}; pass keep_float64=True to keep it")

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field, replace
 
+from ..._base.faults import printable
 from ..._formats.cifar import CIFAR10, CIFAR100, Variant
 from ..._formats.tfrecord.index.scan import Progress
 from ..._storage.places import Storage
 from ...errors import FeatureError
-from .._examples import Example, printable
+from .._examples import Example
 from .._pictures import Picker
 from .source import Shard, Survey, Target
 

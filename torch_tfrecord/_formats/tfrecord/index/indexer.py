@@ -4,13 +4,13 @@ import logging
 import os
 import random
 import time
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 from ...._base.concurrency import Pool
+from ...._base.faults import warn
 from ...._base.limits import Limits
 from ...._storage.cache_folder import building, cache_root, digest_of, replacing
 from ...._storage.downloads import confirmed
@@ -104,10 +104,9 @@ class Indexer:
 
 
 def _warn_of_download() -> None:
-    warnings.warn(
+    warn(
         "Remote files are being downloaded once to count their records. To spare other machines "
-        "that, run `torch-tfrecord index --sidecar FILES`.",
-        stacklevel=1,
+        "that, run `torch-tfrecord index --sidecar FILES`."
     )
 
 
@@ -154,5 +153,5 @@ def _from_sidecar(file: File, named: File | None) -> Scan | None:
             message = f"{sidecar.name} is not an index of {file.name}: {error}"
             if named:
                 raise FormatError(message) from None
-            warnings.warn(f"{message}; ignoring it", stacklevel=1)
+            warn(f"{message}; ignoring it")
     return None
