@@ -17,6 +17,7 @@ REQUIRED = [
     "fsspec>=2024.6",
     "indexed-gzip>=1.9.4",
     "isal>=1.9",  # Earlier ones lose a byte or two that follow the end of a stream.
+    "lazy-loader>=0.4",
     "pillow>=10.3",
     "platformdirs>=4",
     "tqdm>=4.66",
