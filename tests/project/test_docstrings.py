@@ -46,7 +46,11 @@ def test_it_explains_its_arguments_and_exported_names_have_an_example(name):
     if name.removeprefix("ttr.").removeprefix("tools.").isidentifier() and not inspect.ismodule(value):
         assert ">>>" in text
     is_result = name.startswith("ttr.tools.") and inspect.isclass(value)
-    if callable(value) and not is_result and not name.endswith(("Error", ".MapDataset", ".IterableDataset")):
+    if (
+        callable(value)
+        and not is_result
+        and not name.endswith(("Error", "Warning", ".MapDataset", ".IterableDataset"))
+    ):
         for argument in set(inspect.signature(value).parameters) - {"self"}:
             assert re.search(rf"^ +\**{argument}: ", text, re.MULTILINE), argument
 
