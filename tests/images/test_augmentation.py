@@ -23,7 +23,7 @@ from torch_tfrecord._media.images.geometry import LENGTH, START, plan_cuts
 from torch_tfrecord._order.hashing import keys_for
 from torch_tfrecord.errors import FeatureError
 
-CROPS = [None, RandomResizedCrop(), CenterCrop(30), CenterCrop(None), RandomCrop()]
+CROPS = [None, RandomResizedCrop(), CenterCrop(resize=30), CenterCrop(None), RandomCrop()]
 
 
 def keys(count):
@@ -94,7 +94,7 @@ def test_random_crops_are_the_windows_of_the_padded_image_equally_often(engine, 
 
 
 def test_a_random_crop_may_hold_only_padding(engine):
-    result = augment(noise(200, 3, 2, 2), (2, 2), RandomCrop(5), flip=True)
+    result = augment(noise(200, 3, 2, 2), (2, 2), RandomCrop(padding=5), flip=True)
     assert 150 < sum(not image.any() for image in result) < 200
 
 
@@ -115,7 +115,9 @@ def test_a_random_crop_larger_than_the_image_is_refused(engine):
 def test_centre_crops_round_as_torchvision_does(engine, shape, resize, resized, corner):
     images, (top, left) = noise(1, 3, *shape), corner
     expected = pillow_resized(images[0], resized)[:, top : top + 224, left : left + 224]
-    assert distance(augment(images, (224, 224), CenterCrop(resize))[0], expected) <= (1 if resize else 0)
+    assert distance(augment(images, (224, 224), CenterCrop(resize=resize))[0], expected) <= (
+        1 if resize else 0
+    )
 
 
 def test_a_centre_crop_pads_a_small_image(engine):
@@ -123,7 +125,7 @@ def test_a_centre_crop_pads_a_small_image(engine):
     expected = np.pad(images[0], [(0, 0), (1, 2), (0, 0)])[:, :, 4:17]
     assert np.array_equal(augment(images, (13, 13), CenterCrop(None))[0], expected)
     expected = np.pad(pillow_resized(images[0], (5, 10)), [(0, 0), (4, 4), (1, 2)])
-    assert distance(augment(images, (13, 13), CenterCrop(5))[0], expected) <= 1
+    assert distance(augment(images, (13, 13), CenterCrop(resize=5))[0], expected) <= 1
 
 
 def test_a_centre_crop_of_a_sliver_resizes_only_what_it_keeps(engine):
@@ -209,8 +211,8 @@ def test_crops_are_values(crop):
         (lambda: RandomResizedCrop((1.0, 0.5)), ValueError, "lower bound first"),
         (lambda: RandomResizedCrop(ratio=(0, 1)), ValueError, "ratio must be above 0"),
         (lambda: RandomResizedCrop(ratio=(1, float("nan"))), ValueError, "finite"),
-        (lambda: CenterCrop(0), ValueError, "resize must be from 1"),
-        (lambda: CenterCrop((256, 256)), TypeError, "whole number"),
+        (lambda: CenterCrop(resize=0), ValueError, "resize must be from 1"),
+        (lambda: CenterCrop(resize=(256, 256)), TypeError, "whole number"),
         (lambda: RandomCrop(-1), ValueError, "padding must be from 0"),
         (lambda: RandomCrop(True), TypeError, "whole number"),
     ],

@@ -1,7 +1,6 @@
 """The rules of masks, boxes and keypoints, and what becomes of bad ones."""
 
 import pickle
-import warnings
 
 import numpy as np
 import pytest
@@ -103,11 +102,6 @@ def test_bad_input_is_located_and_can_be_skipped(tmp_path, engine, case):
     assert len(batch["image"]) == 3 and dataset.skipped == 1
 
 
-def test_fractions_that_are_called_pixels_get_a_warning(tmp_path):
-    with pytest.warns(UserWarning, match="normalized=False"):
-        one(tmp_path, {"bbox": [0.1, 0.1, 0.5, 0.5]}, boxes(normalized=False))
-
-
 @pytest.mark.parametrize(
     ("features", "message"),
     [
@@ -203,27 +197,6 @@ def test_masks_are_written_and_read_back(tmp_path, engine, most, dtype, expected
     assert batch["mask"][0].tolist() == [[0, most]] and batch["mask"][0].dtype == expected
     with pytest.raises(ttr.FeatureError, match="from 0 to 65,535"):
         write(tmp_path / "bad", [{"mask": [[-1]]}], features)
-
-
-@pytest.mark.parametrize(
-    ("name", "image", "is_warned"),
-    [
-        ("image/object/bbox/xmin", ttr.ImageFeature(flip=True), True),
-        ("objects/bbox", ttr.ImageFeature(8, crop=ttr.CenterCrop(8)), True),
-        ("gt_boxes", ttr.RawImageFeature((8, 8), flip=True), True),
-        ("image/object/keypoint/x", ttr.ImageFeature(flip=True), True),
-        ("objects/bbox", ttr.ImageFeature(8), False),
-        ("objects/bbox", ttr.ImageFeature(flip=True, geometry="geometry"), False),
-        ("image/object/bbox/label", ttr.ImageFeature(flip=True), False),
-        ("num_boxes", ttr.ImageFeature(flip=True), False),
-        ("mailbox", ttr.ImageFeature(flip=True), False),
-    ],
-)
-def test_boxes_that_do_not_follow_get_a_warning(tmp_path, name, image, is_warned):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        read(tmp_path, [{"image": blank()}], {"image": image, name: ttr.VarLenFeature("float32")})
-    assert ["BoxFeature" in str(each.message) for each in caught] == [True] * is_warned
 
 
 def test_normalising_a_mask_that_is_read_as_an_image_gets_a_warning(tmp_path):

@@ -14,9 +14,9 @@ CROPS = {
     "own size": (None, None),
     "stretched": ((50, 70), None),
     "resized": (48, ttr.RandomResizedCrop()),
-    "centre": ((30, 44), ttr.CenterCrop(36)),
+    "centre": ((30, 44), ttr.CenterCrop(resize=36)),
     "centre, padded": (64, ttr.CenterCrop(None)),
-    "window": (32, ttr.RandomCrop(5)),
+    "window": (32, ttr.RandomCrop(padding=5)),
     "window, padded": (64, ttr.RandomCrop(0, pad_if_needed=True, fill=(1, 2, 3))),
     "letterbox": ((40, 64), ttr.Letterbox(114)),
     "jitter": (56, ttr.ScaleJitter((0.3, 3.0))),
@@ -121,7 +121,7 @@ def test_raw_images_can_be_followed(tmp_path, shape):
     for record in records:
         pixels = ttr.decode_images(record["image"], ttr.ImageFeature()).permute(1, 2, 0)
         record.update(image=pixels.numpy().tobytes(), height=48, width=60)
-    features = scene_features(ttr.RawImageFeature(shape, crop=ttr.RandomCrop(12), flip=True))
+    features = scene_features(ttr.RawImageFeature(shape, crop=ttr.RandomCrop(padding=12), flip=True))
     for sample in read(tmp_path, records, features):
         assert_agrees(sample["image"], sample["mask"], sample["boxes"], sample["labels"])
 

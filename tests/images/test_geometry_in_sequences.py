@@ -114,7 +114,7 @@ def test_tfds_objects(tmp_path, engine):
         objects = sample["objects"]
         assert_agrees(sample["image"], sample["mask"], objects["bbox"], objects["label"])
         assert torch.equal(objects["mask"].bool(), sample["mask"] == objects["label"][:, None, None])
-    with pytest.warns(UserWarning, match="objects/bbox"):
+    with pytest.raises(ValueError, match=r"objects/bbox.*unmoved="):
         ttr.load_tfds(folder, features={"image": ttr.ImageFeature(flip=True)})
 
 

@@ -27,7 +27,7 @@ CROPS = [
     None,
     ttr.RandomResizedCrop((0.0, 1.0), (0.1, 10)),
     ttr.RandomCrop(3, pad_if_needed=True, fill=9),
-    ttr.CenterCrop(70),
+    ttr.CenterCrop(resize=70),
     ScaleJitter((0.5, 5)),
 ]
 
@@ -140,7 +140,9 @@ def test_a_jpeg_does_not_borrow_the_tables_of_the_one_before():
     assert caught.value.row == 1
 
 
-@pytest.mark.parametrize("crop", [None, ttr.RandomResizedCrop(), ttr.CenterCrop(40), Letterbox()], ids=repr)
+@pytest.mark.parametrize(
+    "crop", [None, ttr.RandomResizedCrop(), ttr.CenterCrop(resize=40), Letterbox()], ids=repr
+)
 @pytest.mark.parametrize("filter", [Filter.BILINEAR, Filter.BICUBIC])
 def test_fast_decoding_shows_the_same_part_of_the_image(crop, filter, only_native):
     rng = np.random.default_rng(0)

@@ -35,7 +35,7 @@ def objects(tmp_path):
         ttr.RawImageFeature((6, 6, 3), crop=ttr.RandomCrop(2), flip=True),
         ttr.ImageFeature(8, crop=ttr.RandomResizedCrop((0.5, 1))),
         ttr.TensorFeature(),
-        ttr.CenterCrop(9),
+        ttr.CenterCrop(resize=9),
         ttr.Limits(nesting=3),
         ttr.ShardCache(tmp_path, max_bytes=5),
         ttr.collate_nhwc,

@@ -49,6 +49,11 @@ class Picklable:
     def _arguments(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _parameters(type(self))}  # type: ignore[arg-type]
 
+    @classmethod
+    def _upgraded(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Pickled arguments, changed where this release needs others for the same meaning."""
+        return arguments
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         if _find(type(self).__name__) is not type(self):  # A user's subclass.
             return super().__reduce_ex__(protocol)
@@ -60,7 +65,7 @@ class Picklable:
             for name, value in (values or {}).items():
                 object.__setattr__(self, name, value)
         if _find(type(self).__name__) is type(self):
-            type(self).__init__(self, **self._arguments())
+            type(self).__init__(self, **self._upgraded(self._arguments()))
 
 
 def rebuild(name: str, arguments: dict[str, Any]) -> Any:
@@ -68,7 +73,7 @@ def rebuild(name: str, arguments: dict[str, Any]) -> Any:
     found = _find(name)
     if not (isinstance(found, type) and issubclass(found, Picklable)):
         raise ValueError(f"{name!r} is no class that this release of torch_tfrecord can rebuild")
-    return found(**arguments)
+    return found(**found._upgraded(arguments))
 
 
 rebuild.__module__ = _PACKAGE
@@ -88,7 +93,8 @@ def allow_in_checkpoints(value: Any) -> None:
 
 @cache
 def _parameters(cls: type) -> tuple[str, ...]:
-    return tuple(inspect.signature(cls).parameters)
+    parameters = inspect.signature(cls).parameters.values()
+    return tuple(each.name for each in parameters if each.kind != each.VAR_POSITIONAL)
 
 
 def _find(name: str) -> Any:

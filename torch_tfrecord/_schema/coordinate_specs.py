@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .._base.faults import warn
 from .._media.images import Geometry
 from .._media.images.placing import moved, valid_region
 from ..errors import FeatureError
 from .columns import Column, Groups
+from .image_spec import checked_names
 from .slots import Context, Kind, Slot, Values, misfit
 from .spec import Follower, described
 
@@ -76,17 +76,15 @@ class Coordinates(Follower):
         return parsed[0].offsets // first
 
     def _require_sound(self, stored: np.ndarray, rows: np.ndarray) -> None:
-        """`stored` has the coordinates of an object in each row, and `rows` says whose it is."""
+        """`stored` is `[objects, points, 2]`, and `rows` says which record each object is in."""
         if (wrong := ~np.isfinite(stored)).any():
             raise misfit(rows[np.argwhere(wrong)[0, 0]], "finite coordinates", stored[wrong][0])
         if self.normalized and (wrong := np.abs(stored) > _MOST_NORMALIZED).any():
             found = f"{stored[wrong][0]:g}; pass normalized=False for pixels"
             raise misfit(rows[np.argwhere(wrong)[0, 0]], "coordinates from 0 to 1", found)
-        if not self.normalized and 0 < stored.max(initial=0) <= 1 and (stored % 1).any():
-            warn(
-                f"no coordinate of {self.key!r} in a batch is above 1, although normalized=False says that "
-                "they are pixels"
-            )
+        if not self.normalized and (wrong := _rows_of_fractions(stored, rows)).size:
+            found = "only fractions up to 1; pass normalized=True for fractions of the image's sides"
+            raise misfit(wrong[0], "coordinates in pixels", found)
 
     def _placed(self, points: np.ndarray, geometry: Geometry, rows: np.ndarray) -> tuple[np.ndarray, ...]:
         """`[M, K, 2]` points as y and x in the output, and the first and last corner of the image there."""
@@ -100,8 +98,9 @@ class BoxFeature(Coordinates):
     """Boxes that follow an image's crop, size and flip: float32 `[n, 4]`, as xyxy in the output's pixels.
 
     They are clipped to the part of the image that shows, and a box with no area left goes. A batch is
-    `Ragged`. Lists of unequal length, a value that is not finite, a box that ends before it begins, and a
-    normalised coordinate past 2 are a `FeatureError`. For the boxes of each frame, put it in a `FeatureList`.
+    `Ragged`. Lists of unequal length, a value that is not finite, a box that ends before it begins, a
+    normalised coordinate past 2, and a record whose pixels are all fractions up to 1 are a `FeatureError`.
+    For the boxes of each frame, put it in a `FeatureList`.
 
     Args:
         key: The stored name of one list of `[n, 4]`, or those of four lists in `order`.
@@ -121,7 +120,7 @@ class BoxFeature(Coordinates):
         >>> with ttr.TFRecordWriter("objects", stored) as writer:
         ...     writer.write({"image": image, "bbox": boxes, "labels": [7, 8]})
         >>> features = {
-        ...     "image": ttr.ImageFeature(8, crop=ttr.CenterCrop(8)),
+        ...     "image": ttr.ImageFeature(8, crop=ttr.CenterCrop(resize=8)),
         ...     "boxes": ttr.BoxFeature("bbox", follows="image", rows=["labels"]),
         ...     "labels": ttr.VarLenFeature("int64"),
         ... }
@@ -136,9 +135,7 @@ class BoxFeature(Coordinates):
 
     def __post_init__(self) -> None:
         self._check(("yxyx", "xyxy", "xywh", "cxcywh"), 4)
-        self._set(rows=(self.rows,) if isinstance(self.rows, str) else tuple(self.rows))
-        if not all(isinstance(name, str) for name in self.rows):
-            raise TypeError(f"rows must hold the names of fields, found {self.rows!r}")
+        self._set(rows=checked_names("rows", self.rows))
 
     @property
     def _widths(self) -> tuple[int, ...]:
@@ -191,7 +188,7 @@ class KeypointFeature(Coordinates):
         >>> with ttr.TFRecordWriter("faces", stored) as writer:
         ...     writer.write({"image": torch.zeros(3, 8, 16, dtype=torch.uint8), "eyes": [2, 3, 9, 3]})
         >>> features = {
-        ...     "image": ttr.ImageFeature(8, crop=ttr.CenterCrop(8)),
+        ...     "image": ttr.ImageFeature(8, crop=ttr.CenterCrop(resize=8)),
         ...     "eyes": ttr.KeypointFeature("eyes", follows="image", points=2, order="xy", normalized=False),
         ... }
         >>> next(iter(ttr.TFRecordDataset("faces", features)))["eyes"].tolist()
@@ -254,3 +251,16 @@ class KeypointFeature(Coordinates):
 
     def _describe(self) -> str:
         return described("float32", (-1, self.points, 3))
+
+
+def _rows_of_fractions(stored: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The records that have no point outside the first pixel, and so were not stored in pixels.
+
+    One point may lie there by chance, so it takes two in the record, or four in a batch that has no others.
+    """
+    is_fraction = ((stored > 0) & (stored < 1)).any(axis=2)
+    fractions, outside = (
+        np.bincount(rows, each.sum(axis=1)) for each in (is_fraction, (stored > 1).any(axis=2))
+    )
+    is_certain = (fractions >= 2) | ((fractions > 0) & (fractions.sum() >= 4) & (not outside.any()))
+    return np.flatnonzero(is_certain & (outside == 0))

@@ -1,13 +1,13 @@
 """The spec for encoded images."""
 
-import math
 import operator
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 
-from .._base.faults import RowFault, warn
+from .._base.faults import RowFault
 from .._base.limits import Limits
 from .._media.images import (
     CenterCrop,
@@ -25,6 +25,7 @@ from .._media.images import (
     plan_geometry,
     to_pil,
 )
+from .._media.images.crops import refuse_border, with_border_allowed
 from ..errors import FeatureError, TFRecordError
 from .columns import Column, Images, Items
 from .dtypes import as_array, is_tensor
@@ -61,6 +62,10 @@ class ImageFeature(Spec):
             `original_size` and `valid_size` as (height, width), `scale` and `offset` as (x, y), `flip`, and
             `valid_box`, the xyxy box of the output that is not padding. A stored position `p` goes to
             `p * scale + offset`, and then with `flip`, x becomes the output's width less x.
+        unmoved: Fields, or groups of them, that look like boxes, points or masks but need not take this
+            image's crop and flip. Without this or `geometry`, a dataset refuses to leave them behind.
+        exif: For a photograph with an EXIF rotation: "ignore" gives the pixels as they are stored, "apply"
+            turns them as a viewer does, and "raise" makes it a `FeatureError`.
         key: The stored name, where it differs from the field's.
 
     Example:
@@ -83,6 +88,8 @@ class ImageFeature(Spec):
     views: int | None = None
     missing: str = "raise"
     geometry: str | None = None
+    unmoved: Sequence[str] = ()
+    exif: str = "ignore"
     _is_image = True
 
     def __post_init__(self) -> None:
@@ -90,6 +97,7 @@ class ImageFeature(Spec):
             ("mode", _CHANNELS),
             ("interpolation", _FILTERS),
             ("missing", ("raise", "zeros")),
+            ("exif", ("ignore", "apply", "raise")),
         ):
             if getattr(self, name) not in choices:
                 raise ValueError(f"{name} must be one of {list(choices)}, found {getattr(self, name)!r}")
@@ -97,11 +105,10 @@ class ImageFeature(Spec):
             raise TypeError(f"geometry must be the name of the field to add, found {self.geometry!r}")
         if self.crop and self.size is None:
             raise ValueError("a crop needs size=, the size of its output")
-        if self.pil and self.mode is None and (self.size or self.flip):
-            raise ValueError(
-                "a PIL image with mode=None keeps its palette, so resize and flip it with Pillow"
-            )
+        if self.pil and self.mode is None and (self.size or self.flip or self.exif == "apply"):
+            raise ValueError("a PIL image with mode=None keeps its palette, so move its pixels with Pillow")
         self._set(size=checked_size(self.size), _is_random=is_random(self.crop, self.flip))
+        self._set(unmoved=checked_names("unmoved", self.unmoved))
         self._set(draw=operator.index(self.draw), views=self.views and operator.index(self.views))
         if self.views is not None and (self.views < 1 or self.pil or not (self.size and self.mode)):
             raise ValueError("views must be at least 1, needs a size and a mode, and does not go with pil")
@@ -110,24 +117,25 @@ class ImageFeature(Spec):
         fill = fill_of(self.crop)
         if self.mode and (len(fill) not in (1, _CHANNELS[self.mode]) or max(fill) > 255):
             raise ValueError(f"fill must be one value up to 255, or one for each channel of {self.mode}")
-        if isinstance(self.crop, CenterCrop) and (self.crop.resize or math.inf) < min(self.size):
-            warn(
-                f"{self.crop} makes images smaller than size={self.size}, so they get a black border; "
-                f"pass a resize of at least {min(self.size)}",
-                stacklevel=3,
-            )
+        refuse_border(self.crop, self.size)
+
+    @classmethod
+    def _upgraded(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        return arguments | {"crop": with_border_allowed(arguments.get("crop"), arguments.get("size"))}
 
     def _slots(self, key: str) -> list[Slot]:
         return [Slot(key, Kind.BYTES)]
 
     def _decode(self, parsed: list[Any], context: Context) -> Column:
         images = encoded_images(parsed[0], context.limits, self.missing == "zeros")
+        if self.exif != "ignore":
+            images = images.upright(may_turn=self.exif == "apply")
         request, scene = self._request(images, context.keys), context.scene
         if scene:
             scene.show(request.geometry, context.levels, self.views is not None)
             if not scene.needs_pixels:
                 return [None] * len(images)
-        if self.pil and not (self.size or self.flip):
+        if self.pil and not (self.size or self.flip or self.exif == "apply"):
             return self._opened(images)
         decoding = (scene and scene.decoding) or Decoding([self])
         if not decoding.results:
@@ -194,6 +202,13 @@ def checked_size(size: Any) -> tuple[int, int] | None:
     if len(sides) != 2 or min(sides) < 1:
         raise ValueError(f"size must be a positive number or (height, width), found {size!r}")
     return sides[0], sides[1]
+
+
+def checked_names(argument: str, names: str | Sequence[str]) -> tuple[str, ...]:
+    found = (names,) if isinstance(names, str) else tuple(names)
+    if not all(isinstance(name, str) for name in found):
+        raise TypeError(f"{argument} must hold the names of fields, found {names!r}")
+    return found
 
 
 def is_random(crop: Crop | None, flip: bool) -> bool:

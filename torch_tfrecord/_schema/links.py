@@ -1,6 +1,5 @@
 """Decodes fields that depend on each other: an image and what follows it, and a box field and its rows."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import pairwise
@@ -8,19 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from .._base.faults import RowFault, warn
+from .._base.faults import RowFault
 from .columns import Column, Columns, Groups, Items, nested
 from .coordinate_specs import BoxFeature, Coordinates
 from .image_spec import ImageFeature
 from .mask_spec import MaskFeature
 from .regrouping import taken
 from .scenes import Decoding, Levels, Scene, Unmatched
-from .slots import Context, Kind, about, in_part, require_equal_rows
+from .slots import Context, about, in_part, require_equal_rows
 from .spec import Features, Follower, Spec, leaves
-
-_COORDINATE_NAME = re.compile(
-    r"(?<![a-z])(b?box(es)?|bndbox|bounding_?box(es)?|[xy]_?(min|max)s?|key_?points?|landmarks?)(?![a-z])"
-)
 
 
 class Links:
@@ -46,9 +41,8 @@ class Links:
         for name, item in items.items():
             if isinstance(item, ImageFeature) and not item.pil and name not in unseen:
                 slots = tuple(specs[name]._slots(specs[name]._stored_key(name)))
-                alike.setdefault((type(specs[name]), slots, item.mode, item.fast, item.missing), []).append(
-                    name
-                )
+                decoded_as = type(specs[name]), slots, item.mode, item.fast, item.missing, item.exif
+                alike.setdefault(decoded_as, []).append(name)
         self._alike = [names for names in alike.values() if len(names) > 1]
         self._added = {
             name: (*self._paths[name][:-1], item.geometry)
@@ -191,43 +185,3 @@ def _within(like: Any, values: np.ndarray) -> Column:
         return values
     pad = replace(like.pad, value=0, mask=None) if hasattr(like.pad, "mask") else like.pad
     return Groups(_within(like.values, values), like.offsets, pad)
-
-
-def warn_of_unmoved_coordinates(features: Features) -> None:
-    """Of fields that look like boxes or points, beside an image that is cropped or flipped without them."""
-    specs = {"/".join(path): spec for path, spec in leaves(features)}
-    moving = [
-        name
-        for name, spec in specs.items()
-        if (item := spec._item)._is_image
-        and (getattr(item, "crop", None) or getattr(item, "flip", False))
-        and getattr(item, "geometry", None) is None
-    ]
-    if not moving:
-        return
-    slots = {name: spec._slots(spec._stored_key(name)) for name, spec in specs.items()}
-    moved = {slot.key for name in specs if isinstance(specs[name]._item, Coordinates) for slot in slots[name]}
-    unmoved = [
-        name
-        for name, (slot, *_) in slots.items()
-        if slot.kind != Kind.BYTES
-        and slot.key not in moved
-        and any(map(_names_coordinates, (name, slot.key)))
-    ]
-    if unmoved:
-        warn(
-            f"{moving[0]!r} is cropped or flipped, but {unmoved}, which look like boxes or points in it, are "
-            f"not. Read them with BoxFeature or KeypointFeature and follows={moving[0]!r}, or leave them out",
-            stacklevel=4,
-        )
-
-
-def _names_coordinates(name: str) -> bool:
-    """ "bbox/xmin" and "keypoint/x" do, but "bbox/label" and "num_boxes" do not."""
-    *groups, last = name.lower().split("/")
-    if last in ("x", "y") and groups:
-        last = groups[-1]
-    is_about_them = re.search(
-        r"(?<![a-z])(num|n|count|labels?|class(es)?|ids?|scores?|visibility)(?![a-z])", last
-    )
-    return bool(_COORDINATE_NAME.search(last)) and not is_about_them

@@ -1,6 +1,7 @@
 """Specs for arrays stored as one bytes value."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -8,10 +9,11 @@ import numpy as np
 
 from .._base.faults import RowFault
 from .._media.images import Crop, Geometry, augment_images, plan_geometry
+from .._media.images.crops import refuse_border, with_border_allowed
 from ..errors import FeatureError, TFRecordError
 from .columns import Column, Images, Items
 from .dtypes import TEXT, as_array, cast, dtype_name, is_tensor, numpy_dtype
-from .image_spec import checked_size, is_random
+from .image_spec import checked_names, checked_size, is_random
 from .slots import Context, Dense, Kind, Slot, wrong_size
 from .spec import Spec, checked_shape, described
 from .tensor_proto import parse_tensor, serialize_tensor
@@ -134,6 +136,7 @@ class RawImageFeature(RawFeature):
         size: The output's `(height, width)`, or one number for both. By default it is the stored size.
         crop: As in `ImageFeature`.
         flip: Whether half the images are mirrored, left to right.
+        unmoved: As in `ImageFeature`.
         key: The stored name, where it differs from the field's.
 
     Example:
@@ -150,6 +153,7 @@ class RawImageFeature(RawFeature):
     size: Any = None
     crop: Crop | None = None
     flip: bool = False
+    unmoved: Sequence[str] = ()
     _is_image = True
 
     def __init__(
@@ -161,6 +165,7 @@ class RawImageFeature(RawFeature):
         size: int | tuple[int, int] | None = None,
         crop: Crop | None = None,
         flip: bool = False,
+        unmoved: Sequence[str] = (),
         key: str | None = None,
     ) -> None:
         super().__init__(shape, dtype, key=key)
@@ -171,7 +176,13 @@ class RawImageFeature(RawFeature):
         self._set(
             layout=layout, size=checked_size(size), crop=crop, flip=flip, _is_random=is_random(crop, flip)
         )
-        self._set(_only_copies=size is None)
+        self._set(_only_copies=size is None, unmoved=checked_names("unmoved", unmoved))
+        refuse_border(crop, self.size or _stated_size(self.shape, layout))
+
+    @classmethod
+    def _upgraded(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        size = arguments.get("size") or _stated_size(arguments["shape"], arguments["layout"])
+        return arguments | {"crop": with_border_allowed(arguments.get("crop"), size)}
 
     def _decode(self, parsed: list[Any], context: Context) -> Column:
         stored = super()._decode(parsed, context)
@@ -279,6 +290,12 @@ class TensorFeature(Spec):
 
     def _describe(self) -> str:
         return "tensor"
+
+
+def _stated_size(shape: tuple[int | str, ...], layout: str) -> tuple[int, ...] | None:
+    """A raw image's height and width, unless they vary."""
+    sides = shape[-2:] if layout == "CHW" else shape[:2]
+    return tuple(map(int, sides)) if all(isinstance(side, int) and side > 0 for side in sides) else None
 
 
 def normal_bools(array: np.ndarray) -> np.ndarray:

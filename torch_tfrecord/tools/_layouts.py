@@ -1,21 +1,26 @@
 """Knows how vision datasets are usually laid out, and turns plain specs into those that read them rightly."""
 
 import re
+from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .._media.images.formats import PNG_GREY, PNG_PALETTE, png_kind
+from .._media.images.orientation import FIRST_SIDEWAYS, UPRIGHT, orientation_of
 from .._schema.coordinate_specs import BoxFeature, KeypointFeature
 from .._schema.image_spec import ImageFeature
 from .._schema.list_specs import FeatureList, FixedLenFeature, VarLenFeature
 from .._schema.mask_spec import MaskFeature
 from .._schema.repeated_spec import RepeatedFeature
+from ._examples import Example
 from ._stats import KeyStats
 
 IMAGE_KEYS = ("image/encoded", "image", "image_raw", "image/bytes", "img", "img_raw")
 _LABEL_NAME = re.compile(r"mask|seg|label|annotation|instance|panoptic|class", re.IGNORECASE)
 _SIDES = ("ymin", "xmin", "ymax", "xmax")
+_COORDINATES = (*_SIDES, "/bbox", "keypoint/x", "keypoint/y")
+SIZE_PREFIXES = ("", "image/", "image_")
 
 
 def pixel_kind(image: bytes) -> str:
@@ -40,6 +45,30 @@ def main_image(kinds: dict[str, set[str]]) -> str | None:
 
 
 @dataclass
+class Conventions:
+    """What the sampled records say about how their labels were drawn. An outlier does not decide it."""
+
+    in_pixels: Counter[str] = field(default_factory=Counter)
+    """For each key of coordinates, the records that have pixels less those that have fractions."""
+    stated_upright: dict[str, set[bool]] = field(default_factory=dict)
+    """For each key of EXIF-rotated images, whether their records state the size that a viewer shows."""
+
+    def add_coordinates(self, example: Example) -> None:
+        for key in example.features:
+            values = example.values(key) if key.endswith(_COORDINATES) else ()
+            if values and not isinstance(values[0], bytes) and (highest := max(values)) > 0:
+                self.in_pixels[key] += 1 if highest > 2 else -1
+
+    def add_image(self, example: Example, key: str, image: bytes, shape: tuple[int, ...]) -> None:
+        if (orientation := orientation_of(image)) == UPRIGHT:
+            return
+        found = self.stated_upright.setdefault(key, set())
+        if orientation >= FIRST_SIDEWAYS and shape[0] != shape[1]:
+            stated = ((*example.values(f"{p}width"), *example.values(f"{p}height")) for p in SIZE_PREFIXES)
+            found.add(shape in stated)
+
+
+@dataclass
 class Sampled:
     """What the sampled records showed."""
 
@@ -47,6 +76,7 @@ class Sampled:
     lengths: list[dict[str, int]]
     """For each distinct layout of a record, the number of values under each key."""
     pixel_kinds: dict[str, set[str]]
+    conventions: Conventions
 
     def with_layouts(self, specs: dict[str, Any]) -> dict[str, Any]:
         images = {
@@ -60,7 +90,18 @@ class Sampled:
         if main and specs[main]._is_image:
             for prefix, keys in self._box_keys(specs):
                 specs = self._with_objects(specs, main, prefix, keys)
+        if main and any(getattr(spec._item, "follows", None) == main for spec in specs.values()):
+            specs[main] = self._annotated(main, specs[main])
         return specs
+
+    def _annotated(self, name: str, spec: Any) -> Any:
+        """Labels may have been drawn on a photograph as it is stored, or as its EXIF rotation shows it."""
+        item, stated = spec._item, self.conventions.stated_upright.get(name)
+        has_photographs = any(s.contents["JPEG"] for (key, _), s in self.stats.items() if key == name)
+        if not isinstance(item, ImageFeature) or (stated is None and not has_photographs):
+            return spec
+        item = replace(item, exif="apply", size=None) if stated == {True} else replace(item, exif="raise")
+        return replace(spec, spec=item) if isinstance(spec, FeatureList | RepeatedFeature) else item
 
     def _picture(self, name: str, spec: Any, main: str | None, main_spec: Any) -> Any:
         kinds, item = self.pixel_kinds[name], spec._item
@@ -81,7 +122,7 @@ class Sampled:
             if name.endswith(_SIDES[0]):
                 stem = name.removesuffix(_SIDES[0])
                 found.append((re.sub("[^/]*/?$", "", stem, count=1), [stem + side for side in _SIDES]))
-            elif name.endswith("/bbox") and self._highest([name]) <= 2:  # Pixels would not say their order.
+            elif name.endswith("/bbox") and self._are_fractions([name]):  # Pixels would not say their order.
                 found.append((name.removesuffix("bbox"), [name]))
         return [(prefix, keys) for prefix, keys in found if all(map(self._is_numbers, keys))]
 
@@ -101,21 +142,21 @@ class Sampled:
         y, x, visibility = (f"{prefix}keypoint/{part}" for part in ("y", "x", "visibility"))
         if (points := per_box(y)) and per_box(x) == points and self._is_numbers(y) and self._is_numbers(x):
             shown = visibility if per_box(visibility) == points and self._is_numbers(visibility) else None
-            normalized = self._highest([y, x]) <= 2
+            normalized = self._are_fractions([y, x])
             options: dict[str, Any] = {"points": points, "normalized": normalized, "visibility": shown}
             rows[f"{prefix}keypoints"] = KeypointFeature((y, x), follows=main, **options)
             specs = {key: spec for key, spec in specs.items() if key not in (y, x, shown)}
         for key, spec in specs.items():
             if prefix and key.startswith(prefix) and key != main and per_box(key) == 1:
                 rows[key] = _as_list(spec)
-        box = BoxFeature(keys, follows=main, normalized=self._highest(keys) <= 2, rows=tuple(rows))
+        box = BoxFeature(keys, follows=main, normalized=self._are_fractions(keys), rows=tuple(rows))
         return dict(sorted({**specs, **rows, name: box}.items()))
 
     def _is_numbers(self, key: str) -> bool:
         return (key, False) in self.stats and self.stats[key, False].kind_names in (["float"], ["int64"])
 
-    def _highest(self, keys: list[str]) -> float:
-        return max((self.stats[key, False].high for key in keys if (key, False) in self.stats), default=0)
+    def _are_fractions(self, keys: list[str]) -> bool:
+        return all(self.conventions.in_pixels[key] <= 0 for key in keys)
 
 
 def _as_list(spec: Any) -> Any:

@@ -15,12 +15,11 @@ from .._storage.text import read_names
 from ..errors import FeatureError, FormatError
 from ._drawing import Box
 from ._examples import Example, content_of
-from ._layouts import IMAGE_KEYS, holds_labels, main_image, pixel_kind
+from ._layouts import IMAGE_KEYS, SIZE_PREFIXES, holds_labels, main_image, pixel_kind
 
 _LABEL_KEYS = ("label", "image/class/label", "class", "labels", "target", "y")
 _NAME_KEYS = ("label_name", "image/class/text", "class_name")
 _FILE_KEYS = ("filename", "image/filename", "file_name", "image_name", "image/path")
-_SIZE_PREFIXES = ("", "image/", "image_")
 
 LabelNames = PathLike | Sequence[str] | None
 Picture = bytes | np.ndarray
@@ -37,7 +36,7 @@ def load_label_names(names: LabelNames, options: StorageOptions) -> tuple[str, .
 
 def raw_shape(example: Example, size: int) -> tuple[str, str, int] | None:
     """The keys of a height and a width, and the channels, that account for `size` bytes."""
-    for prefix in _SIZE_PREFIXES:
+    for prefix in SIZE_PREFIXES:
         keys = (f"{prefix}height", f"{prefix}width")
         sides = [example.features[key].int64_list.value for key in keys if key in example.features]
         if [len(side) for side in sides] == [1, 1] and min(sides[0][0], sides[1][0]) > 1:

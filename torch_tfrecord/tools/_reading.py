@@ -15,7 +15,7 @@ from .._schema.raw_specs import RawImageFeature, TensorFeature
 from .._schema.repeated_spec import RepeatedFeature
 from ..errors import FeatureError, FormatError
 from ._examples import AUDIO_FORMATS, IMAGE_FORMATS, Example, content_of, parse_example
-from ._layouts import Sampled, pixel_kind
+from ._layouts import Conventions, Sampled, pixel_kind
 from ._pictures import raw_shape
 from ._stats import KeyStats, Stats
 
@@ -58,6 +58,7 @@ class Reading:
         self._survey = Survey(names=[])  # With no names of interest, it accepts any mix of kinds.
         self._layouts: set[frozenset[tuple[Any, ...]]] = set()
         self._pixel_kinds: dict[str, set[str]] = {}
+        self._conventions = Conventions()
         self._string_keys: list[str] = []
         self._shapes: dict[str, set[Any]] = {}
         """For each key of images, their sizes or raw shapes; None for a value that has neither."""
@@ -72,18 +73,21 @@ class Reading:
             self._layouts.add(layout)
             self._survey.add(payload)
             self._string_keys = sorted({key for (key, _), stats in self.stats.keys.items() if stats.contents})
+        self._conventions.add_coordinates(example)
         for key in self._string_keys:
             if None not in (shapes := self._shapes.setdefault(key, set())):
                 values = example.values(key)
-                shapes.update(self._shape(example, value) for value in values)
+                shapes.update(self._shape(example, key, value) for value in values)
                 if values and None not in shapes:
                     self._pixel_kinds.setdefault(key, set()).update(map(pixel_kind, values))
 
-    def _shape(self, example: Example, value: Any) -> tuple[Any, ...] | None:
+    def _shape(self, example: Example, key: str, value: Any) -> tuple[Any, ...] | None:
         if not isinstance(value, bytes):
             return None
         with suppress(FeatureError):
-            return EncodedImage(value, self.limits).shape
+            shape = EncodedImage(value, self.limits).shape
+            self._conventions.add_image(example, key, value, shape)
+            return shape
         raw = raw_shape(example, len(value))
         return raw and (*raw, example.values(raw[0])[0], example.values(raw[1])[0])
 
@@ -117,7 +121,7 @@ class Reading:
             better = self._decoding(key, spec.spec if is_list else spec, stats, is_list)
             specs[name] = replace(spec, spec=better) if is_list else better
         lengths = [{part[0]: part[2] for part in layout if len(part) == 3} for layout in self._layouts]
-        return Sampled(self.stats.keys, lengths, self._pixel_kinds).with_layouts(specs)
+        return Sampled(self.stats.keys, lengths, self._pixel_kinds, self._conventions).with_layouts(specs)
 
     def _decoding(self, key: str, spec: Any, stats: KeyStats, is_step: bool) -> Any:
         contents, shapes = set(stats.contents), self._shapes.get(key, set())

@@ -7,6 +7,7 @@ import numpy as np
 from ..._formats import cifar
 from ..._formats.record_spans import Frames
 from ..._media.images import Crop, augment_images, to_pil
+from ..._media.images.crops import refuse_border
 from ..._schema.columns import Columns, Images, Scalars
 from ..._schema.image_spec import is_random
 from .stored import Decoder
@@ -20,6 +21,7 @@ class CifarDecoder(Decoder):
         self.listed: list[Any] | None = None
         """The labels as a list, once the user has that and so may change it."""
         self.is_random = is_random(crop, flip)
+        refuse_border(crop, (32, 32))
         self.copied_bytes = None if pil else cifar.PIXELS
         classes = found.class_names[0 if labels == "coarse" else -1]
         self.attributes = {"classes": classes, "class_to_idx": {name: n for n, name in enumerate(classes)}}

@@ -11,11 +11,11 @@ from ..._formats.record_spans import Frames
 from ..._formats.tfrecord.store import RecordStore
 from ..._schema.columns import Columns
 from ..._schema.infer import survey
-from ..._schema.links import warn_of_unmoved_coordinates
 from ..._schema.parser import Parser
 from ..._schema.slots import Context
 from ..._schema.spec import Features
 from ..._schema.tfds.folder import Folder
+from ..._schema.unmoved import refuse_unmoved_labels
 from ...errors import FeatureError
 from .stored import Decoder
 
@@ -36,7 +36,7 @@ class ExampleDecoder(PayloadDecoder):
         self._survey = None if isinstance(features, Mapping) else survey(store, features, lenient=lenient)
         spec = self._survey.features() if self._survey else _copied(features)
         self._parser = Parser(spec, is_closed=features is None, is_inferred=bool(self._survey))
-        warn_of_unmoved_coordinates(spec)
+        refuse_unmoved_labels(spec)
         self._context = Context(store.limits)
         self.is_random, self.attributes = self._parser.is_random, {"features": spec}
         if self._parser.only_copies:

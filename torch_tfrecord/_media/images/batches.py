@@ -17,6 +17,7 @@ from .cutting import Filter, Output, Request, has_transparency
 from .decoding import EncodedImage
 from .encoded import CHANNELS, DECLINED, FORMAT, ITEM_SIZE, JPEG, EncodedImages
 from .geometry import LENGTH, RESIZED, Size, plan_geometry, unchanged
+from .orientation import UPRIGHT, orientation_of, turned_upright
 from .pixels import convert_pixels
 
 Views = np.ndarray | list[np.ndarray]
@@ -113,11 +114,13 @@ def _decode_one(images: EncodedImages, row: int, mode: str | None) -> tuple[np.n
     """Its `[C, H, W]` pixels, and whether it is a JPEG."""
     try:
         image = EncodedImage(images.file(row), images.limits)
-        if image.shape != tuple(images.shapes[row].tolist()):
-            raise image.damaged()
         is_jpeg = image.format == "JPEG"
         scratch = buffers.empty((4 * image.shape[0] * image.shape[1],), np.uint8) if is_jpeg else None
-        return image.to_array(mode, scratch).transpose(2, 0, 1), is_jpeg
+        orientation = orientation_of(image.data) if images.are_upright else UPRIGHT
+        pixels = turned_upright(image.to_array(mode, scratch).transpose(2, 0, 1), orientation)
+        if pixels.shape[1:] != tuple(images.shapes[row].tolist()):
+            raise image.damaged()
+        return pixels, is_jpeg
     except TFRecordError as error:
         raise RowFault(row, error) from None
 

@@ -1,7 +1,7 @@
 """The crops that users choose from. None has a `size`: that belongs to the feature."""
 
 import math
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
@@ -9,6 +9,8 @@ from ..._base.pickling import Picklable
 
 _MOST_PIXELS = 2**24
 _MOST_SCALE = 64
+_USUAL_PADDING = 4
+"""Nobody crops to so few pixels, so a first argument up to this can only be a padding."""
 
 Fill: TypeAlias = int | tuple[int, ...]
 
@@ -41,30 +43,47 @@ class RandomResizedCrop(Picklable):
             raise ValueError(f"ratio must be above 0, not {self.ratio}")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False, repr=False)
 class CenterCrop(Picklable):
     """The middle of the image, once its shorter side is resized to `resize` (`None`: as it is).
 
-    An image smaller than the output is padded with zeros.
+    An image smaller than the output is padded with zeros. Name the arguments: a first one without a name
+    is refused, since in torchvision that is the output's size.
 
     Args:
-        resize: The length of the shorter side before the crop. It should be at least the output's size.
+        resize: The length of the shorter side before the crop. It must be at least the output's size.
+        border: Allows a smaller `resize`, which gives every image a black border.
 
     Example:
-        >>> ttr.ImageFeature(384, crop=ttr.CenterCrop(438)).crop
+        >>> ttr.ImageFeature(384, crop=ttr.CenterCrop(resize=438)).crop
         CenterCrop(resize=438)
     """
 
+    _: KW_ONLY
     resize: int | None = 256
+    border: bool = False
 
-    def __post_init__(self) -> None:
-        if self.resize is not None:
-            object.__setattr__(self, "resize", _pixels("resize", self.resize, least=1))
+    def __init__(self, *unnamed: None, resize: int | None = 256, border: bool = False) -> None:
+        if unnamed not in ((), (None,)):
+            first = repr(unnamed[0])
+            raise ValueError(
+                f"CenterCrop({first}) could mean two things. For an output of {first} pixels, as in "
+                f"torchvision, give the feature size={first} and crop=CenterCrop(resize=None). To resize "
+                f"the shorter side to {first} before the crop, write CenterCrop(resize={first})"
+            )
+        resize = None if unnamed or resize is None else _pixels("resize", resize, least=1)
+        vars(self).update(resize=resize, border=bool(border))
+
+    def __repr__(self) -> str:
+        return f"CenterCrop(resize={self.resize}{', border=True' * self.border})"
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, init=False, repr=False)
 class RandomCrop(Picklable):
     """A random window of the image, once `padding` pixels are added on every side. Nothing is resized.
+
+    Name the arguments: a first one above 4 without a name is refused, since in torchvision that is the
+    output's size.
 
     Args:
         padding: How many pixels to add on each side.
@@ -73,18 +92,30 @@ class RandomCrop(Picklable):
         fill: The value of added pixels: one number, or one for each channel. A mask has its own.
 
     Example:
-        >>> ttr.ImageFeature(512, crop=ttr.RandomCrop(0, pad_if_needed=True)).crop
+        >>> ttr.ImageFeature(512, crop=ttr.RandomCrop(padding=0, pad_if_needed=True)).crop
         RandomCrop(padding=0, pad_if_needed=True)
     """
 
-    padding: int = 4
     _: KW_ONLY
+    padding: int = _USUAL_PADDING
     pad_if_needed: bool = False
     fill: Fill = 0
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "padding", _pixels("padding", self.padding, least=0))
-        object.__setattr__(self, "fill", _checked_fill(self.fill))
+    def __init__(
+        self, *unnamed: int, padding: int = _USUAL_PADDING, pad_if_needed: bool = False, fill: Fill = 0
+    ) -> None:
+        if unnamed:
+            first = unnamed[0]
+            is_padding = isinstance(first, Integral) and int(first) <= padding == _USUAL_PADDING
+            if unnamed[1:] or not is_padding:
+                raise ValueError(
+                    f"RandomCrop({first!r}) could mean two things. For an output of {first!r} pixels, as in "
+                    f"torchvision, give the feature size={first!r} and crop=RandomCrop(padding=0), or the "
+                    f"padding that you want. To pad by that much, write RandomCrop(padding={first!r})"
+                )
+            padding = first
+        padding = _pixels("padding", padding, least=0)
+        vars(self).update(padding=padding, pad_if_needed=pad_if_needed, fill=_checked_fill(fill))
 
     def __repr__(self) -> str:
         options = "".join(
@@ -140,6 +171,23 @@ class ScaleJitter(Picklable):
 
 
 Crop: TypeAlias = RandomResizedCrop | CenterCrop | RandomCrop | Letterbox | ScaleJitter
+
+
+def refuse_border(crop: Crop | None, size: tuple[int, ...] | None) -> None:
+    """Raises for a `CenterCrop` that would make every image smaller than the output."""
+    if size and with_border_allowed(crop, size) != crop:
+        raise ValueError(
+            f"{crop} makes images smaller than the output of {size[0]}x{size[1]}, so each would get a black "
+            f"border. Pass a resize= of at least {min(size)} (usually {round(min(size) / 0.875)}), or "
+            "border=True to keep the border"
+        )
+
+
+def with_border_allowed(crop: Crop | None, size: tuple[int, ...] | None) -> Crop | None:
+    """What the crop meant at this size before 0.3.0, which needed no `border=True`."""
+    if isinstance(crop, CenterCrop) and size and crop.resize and crop.resize < min(size):
+        return replace(crop, border=True)
+    return crop
 
 
 def fill_of(crop: Crop | None) -> tuple[int, ...]:

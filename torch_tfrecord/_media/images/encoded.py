@@ -8,10 +8,11 @@ import numpy as np
 from ... import _native
 from ..._base.faults import RowFault
 from ..._base.limits import Limits
-from ...errors import TFRecordError
+from ...errors import FeatureError, TFRecordError
 from .decoding import EncodedImage
 from .formats import Encoded
 from .libraries import link_decoders
+from .orientation import FIRST_SIDEWAYS, UPRIGHT, orientation_of
 
 # The columns of a header, as in decoding.h. Only the shape is known of an image that the C code declined.
 FORMAT, SHAPE, CHANNELS, ITEM_SIZE = 0, slice(1, 3), 3, 4
@@ -27,6 +28,8 @@ class EncodedImages:
     """`[N, 2]`: where each image starts and ends in `data`."""
     headers: np.ndarray
     limits: Limits
+    are_upright: bool = False
+    """Whether `shapes` are those after the EXIF rotation. The C code declines the images that have one."""
 
     @classmethod
     def read(
@@ -51,6 +54,21 @@ class EncodedImages:
         ends = np.cumsum([0, *(memoryview(file).nbytes for file in files)], dtype=np.int64)
         spans = np.stack([ends[:-1], ends[1:]], axis=1)
         return cls.read(np.frombuffer(b"".join(files), np.uint8), spans, limits, may_be_absent)
+
+    def upright(self, may_turn: bool) -> "EncodedImages":
+        """With their EXIF rotations applied. Without `may_turn`, an image that has one raises `RowFault`."""
+        headers = self.headers.copy()
+        for row in range(len(self)):
+            if (orientation := orientation_of(self.file(row))) == UPRIGHT:
+                continue
+            if not may_turn:
+                problem = (
+                    f"expected an upright image, found one with the EXIF orientation {orientation}. Pass "
+                    'exif="apply" if its labels were drawn on it as viewers show it, or else exif="ignore"'
+                )
+                raise RowFault(row, FeatureError(problem))
+            headers[row] = DECLINED, *self.shapes[row, :: -1 if orientation >= FIRST_SIDEWAYS else 1], 0, 0
+        return replace(self, headers=headers, are_upright=True)
 
     def __len__(self) -> int:
         return len(self.spans)
