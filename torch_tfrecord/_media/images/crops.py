@@ -47,10 +47,10 @@ class RandomResizedCrop(Picklable):
 class CenterCrop(Picklable):
     """The middle of the image, once its shorter side is resized to `resize` (`None`: as it is).
 
-    An image smaller than the output is padded with zeros. Name the arguments: a first one without a name
-    is refused, since in torchvision that is the output's size.
+    An image smaller than the output is padded with zeros.
 
     Args:
+        *unnamed: A number without a name is refused, since in torchvision that is the output's size.
         resize: The length of the shorter side before the crop. It must be at least the output's size.
         border: Allows a smaller `resize`, which gives every image a black border.
 
@@ -82,10 +82,8 @@ class CenterCrop(Picklable):
 class RandomCrop(Picklable):
     """A random window of the image, once `padding` pixels are added on every side. Nothing is resized.
 
-    Name the arguments: a first one above 4 without a name is refused, since in torchvision that is the
-    output's size.
-
     Args:
+        *unnamed: A number above 4 without a name is refused, since in torchvision that is the output's size.
         padding: How many pixels to add on each side.
         pad_if_needed: Puts an image that is still too small at a random place in the window. Without it,
             such an image raises `FeatureError`.
