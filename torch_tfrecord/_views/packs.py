@@ -31,6 +31,8 @@ _LONG_RECORD = 16
 
 
 class Packs(View):
+    stored_name = "Packs"
+
     def __init__(
         self,
         records: Records,

@@ -40,6 +40,8 @@ class Pieces:
 
 
 class View(Source):
+    stored_name: str
+    """Part of the digest in stored states, so it must not change when a class is renamed."""
     keeps_count = True
     reads_whole_records = True
 
@@ -79,7 +81,7 @@ class View(Source):
         return self.count
 
     def fingerprint(self) -> Any:
-        return [type(self).__name__, self.base.fingerprint(), self._signature, self.count]
+        return [self.stored_name, self.base.fingerprint(), self._signature, self.count]
 
     def _first_record(self, sample_id: int) -> int:
         return int(self.pieces(np.array([sample_id])).records[0])

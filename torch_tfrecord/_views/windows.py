@@ -37,6 +37,7 @@ class _Part:
 
 
 class Windows(View):
+    stored_name = "Windows"
     reads_whole_records = False
 
     def __init__(

@@ -5,15 +5,21 @@ from typing import Any
 from ..plan.plan import Plan
 from ..plan.stages import BufferShuffle, Filter, FlatMap, Mark, Repeat, Skip, Take
 
+_STORED_NAMES: dict[type, str] = {
+    Filter: "Filter",
+    FlatMap: "FlatMap",
+    BufferShuffle: "BufferShuffle(size={0.size}, seed={0.seed})",
+    Repeat: "Repeat(times={0.times})",
+    Skip: "Skip(size={0.size})",
+    Take: "Take(size={0.size})",
+}
+"""How stored states spell each stage. They must not change when a class is renamed."""
+
 
 def meaning_of_marks(plan: Plan) -> str:
     """The stages that a mark depends on. A mark is good only for a plan that has the same."""
     parts = [f"batches of {plan.batching.size}"] if plan.batching else []
-    for stage in plan.stages:
-        if isinstance(stage, Filter | FlatMap):
-            parts.append(type(stage).__name__)
-        elif isinstance(stage, BufferShuffle | Repeat | Skip | Take):
-            parts.append(repr(stage))
+    parts += [_STORED_NAMES[type(each)].format(each) for each in plan.stages if type(each) in _STORED_NAMES]
     return ", ".join(parts)
 
 
