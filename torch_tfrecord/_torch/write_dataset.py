@@ -13,11 +13,11 @@ from typing import Any
 from .._base.faults import warn
 from .._formats.tfrecord.framing import frame
 from .._formats.tfrecord.sequential import read_records
-from .._formats.tfrecord.shard_writer import ShardWriter
 from .._schema.encode import encoder_for
 from .._schema.spec import Features
 from .._storage.names import is_url, local_path
 from .._storage.paths import PathLike, StorageOptions, warn_of_unused_options
+from .._writing.shards import ShardWriter
 from .._writing.writer import frame_of_record
 from ..errors import FeatureError
 

@@ -8,10 +8,10 @@ from typing import Any, Self
 
 from .._base.faults import warn
 from .._formats.tfrecord.framing import frame
-from .._formats.tfrecord.shard_writer import ShardWriter
 from .._schema.encode import encoder_for
 from .._schema.spec import Features
 from .._storage.paths import PathLike, StorageOptions, warn_of_unused_options
+from .shards import ShardWriter
 
 _NOT_OURS = "a writer belongs to the process that made it; give each process its own file"
 

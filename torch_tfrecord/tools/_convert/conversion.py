@@ -8,11 +8,11 @@ from typing import Any, Literal, get_args
 
 from ..._base.faults import warn
 from ..._base.limits import DEFAULT_LIMITS, Limits
-from ..._formats.tfrecord.shard_writer import checked_compression
 from ..._storage.files import LocalFile
 from ..._storage.paths import PathLike, Paths, StorageOptions, open_file, warn_of_unused_options
 from ..._storage.places import Storage, shown
 from ..._version import __version__
+from ..._writing.shards import checked_compression
 from .._kinds import Found, Kind, identify
 from .._pictures import LabelNames, Picker, load_label_names
 from .._work import Workers

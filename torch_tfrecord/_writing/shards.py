@@ -7,14 +7,14 @@ import zlib
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
-from ..._base.faults import warn
-from ..._storage.cache_folder import temporary_beside
-from ..._storage.claims import Claim
-from ..._storage.drafts import Draft, mode_of
-from ..._storage.names import is_url, local_path
-from ..._storage.paths import StorageOptions, open_file
-from ..._storage.places import Storage, shown
-from ..compression.inflate import WINDOW_BITS
+from .._base.faults import warn
+from .._formats.compression.inflate import WINDOW_BITS
+from .._storage.cache_folder import temporary_beside
+from .._storage.claims import Claim
+from .._storage.drafts import Draft, mode_of
+from .._storage.names import is_url, local_path
+from .._storage.paths import StorageOptions, open_file
+from .._storage.places import Storage, shown
 
 
 def checked_compression(compression: str | None) -> str | None:
@@ -37,7 +37,7 @@ class ShardWriter:
         if path.endswith(("/", os.sep)) or re.fullmatch("(s3a?|gc?s)://[^/]*", path):
             raise IsADirectoryError(f"{path} is a folder; add the name of the file, or of the shards")
         if is_url(path):
-            from ..._storage import remote
+            from .._storage import remote
 
             remote.check_writable(path, storage_options)
         else:
