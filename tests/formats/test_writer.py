@@ -1,4 +1,3 @@
-import gc
 import multiprocessing
 import os
 import resource
@@ -112,9 +111,6 @@ def test_a_file_appears_whole_or_not_at_all(tmp_path):
         writer.write(bytes(1 << 20))
         assert list(ttr.read_records(tmp_path)) == [b"old"]
         raise KeyboardInterrupt
-    with pytest.warns(UserWarning, match="never closed"):
-        ttr.TFRecordWriter(path).write(b"forgotten")
-        gc.collect()
     assert os.listdir(tmp_path) == ["data"]
     assert list(ttr.read_records(path)) == [b"old"]
     with pytest.raises(ValueError, match="closed"):

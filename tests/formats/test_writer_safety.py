@@ -1,13 +1,17 @@
 """Writers and conversions that are interrupted, forked, doubled or pointed at the wrong thing."""
 
+import errno
 import gc
 import os
 import stat
 import subprocess
 import sys
+import tempfile
 import uuid
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from types import SimpleNamespace
 
 import fsspec
 import pytest
@@ -15,7 +19,7 @@ from support import write, write_ids
 
 import torch_tfrecord as ttr
 from torch_tfrecord import compat, tools
-from torch_tfrecord._storage import claims
+from torch_tfrecord._storage import claims, drafts
 from torch_tfrecord._storage.drafts import Draft
 
 
@@ -55,10 +59,10 @@ def test_a_dropped_compat_writer_publishes_unless_its_last_write_raised(tmp_path
     size = sound.file.tell()
     with pytest.raises(KeyError):
         failed.write({"label": (7, "integer")})
-    with pytest.warns(UserWarning, match="discarded"):
+    with pytest.warns(UserWarning, match="never closed, and an exception may have cut it short"):
         del sound, failed
         gc.collect()
-    assert os.listdir(tmp_path) == ["sound"] and os.path.getsize(tmp_path / "sound") == size
+    assert not (tmp_path / "failed").exists() and os.path.getsize(tmp_path / "sound") == size
 
 
 @pytest.mark.slow
@@ -213,3 +217,155 @@ def test_a_file_system_without_locks_can_be_written_to(tmp_path, monkeypatch):
     monkeypatch.setattr("fcntl.flock", flock)
     write(tmp_path / "data", [b"a"])
     assert os.listdir(tmp_path) == ["data"]
+
+
+UNCLOSED = """
+import gc, multiprocessing, os, sys, torch_tfrecord as ttr
+from torch_tfrecord import compat
+os.chdir(sys.argv[1])
+
+def unclosed(name, **options):
+    writer = ttr.TFRecordWriter(name, **options)
+    writer.write(b"new")
+    return writer
+
+kept, taken = unclosed("kept", compression="gzip"), unclosed("taken")
+unclosed("dropped", max_shard_bytes=9)
+cycle = unclosed("cycle")
+cycle.itself = cycle
+del cycle
+gc.collect()
+unclosed("retried")
+assert not os.path.exists("retried")
+with ttr.TFRecordWriter("retried") as writer:
+    writer.write(b"again")
+theirs = compat.TFRecordWriter("theirs")
+if sys.argv[2] == "raises":
+    raise KeyError
+child = multiprocessing.get_context("fork").Process(target=unclosed, args=["child"])
+child.start()
+child.join()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("end", ["returns", "raises"])
+def test_an_unclosed_writer_publishes_at_a_clean_exit_and_replaces_nothing(tmp_path, end):
+    write(tmp_path / "taken", [b"old"])
+    done = subprocess.run([sys.executable, "-c", UNCLOSED, tmp_path, end], capture_output=True, text=True)
+    found = {path.name: list(ttr.read_records(path)) for path in tmp_path.glob("[!.]*")}
+    expected = {"taken": [b"old"], "retried": [b"again"]}
+    if end == "raises":
+        assert found == expected and len(os.listdir(tmp_path)) == 2
+        return
+    published = dict.fromkeys(["kept", "dropped-00000-of-00001", "cycle", "child"], [b"new"])  # noqa: RUF024
+    assert (done.returncode, found) == (0, {**expected, **published, "theirs": []})
+    (draft,) = tmp_path.glob(".*.tmp")
+    assert str(draft) in done.stderr and list(ttr.read_records(draft)) == [b"new"]
+
+
+KILLED = """
+import os, signal, sys, torch_tfrecord as ttr
+writers = [ttr.TFRecordWriter(path, max_shard_bytes=1) for path in sys.argv[1:]]
+for writer in writers * 3:
+    writer.write(b"record")
+os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+@pytest.mark.slow
+def test_a_killed_writers_drafts_go_and_a_live_ones_stay(tmp_path, monkeypatch):
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    out, bucket = tmp_path / "out", f"memory://{uuid.uuid4().hex}"
+    subprocess.run([sys.executable, "-c", KILLED, out / "x", f"{bucket}/x"])
+    assert len(os.listdir(out)) == len(os.listdir(temporary)) == 4
+    with ttr.TFRecordWriter(out / "live") as near, ttr.TFRecordWriter(f"{bucket}/live") as far:
+        for place, live in [(out, near), (bucket, far)]:
+            live.write(b"live")
+            write(f"{place}/x", [b"new"], max_shard_bytes=1)
+    assert sorted(os.listdir(out)) == names_in(bucket) == ["live", "x-00000-of-00001"]
+    assert not os.listdir(temporary)
+
+
+@pytest.mark.parametrize("how", WRITERS)
+def test_outdated_sidecars_are_removed(how, tmp_path):
+    source, path = (
+        write(tmp_path / "source", [b"a"]),
+        write(tmp_path / "out" / "x-00000-of-00001", [{"id": 1}]),
+    )
+    tools.index(path, sidecar=True, fields=["id"])
+    assert len(os.listdir(path.parent)) == 3
+    WRITERS[how](source, path)
+    assert os.listdir(path.parent) == [path.name]
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o640])
+def test_a_sidecar_is_no_more_readable_than_its_data(mode, tmp_path):
+    path = write(tmp_path / "data", [{"id": 1}])
+    for each in 0o644, mode:
+        path.chmod(each)
+        compat.tools.create_index(path, tmp_path / "data.tfindex")
+    assert {stat.S_IMODE(each.stat().st_mode) & ~mode for each in tmp_path.iterdir()} == {0}
+
+
+def refuse(monkeypatch, name, number, applies):
+    """Makes a function of `os` fail as it does on another system, where `applies` to its arguments."""
+    function = getattr(os, name)
+
+    def call(*paths, **named):
+        if applies(*map(str, paths)):
+            raise OSError(number, os.strerror(number))
+        return function(*paths, **named)
+
+    monkeypatch.setattr(os, name, call)
+
+
+@pytest.mark.parametrize("how", WRITERS)
+def test_a_mount_without_rename(how, tmp_path, monkeypatch):
+    source, path = write(tmp_path / "source", [b"a"]), write(tmp_path / "out" / "x-00000-of-00001", [b"old"])
+    refuse(monkeypatch, "replace", errno.ENOSYS, lambda _, target: target.startswith(str(path.parent)))
+    WRITERS[how](source, path)
+    assert os.listdir(path.parent) == [path.name] and list(ttr.read_records(path)) == [b"a"]
+
+
+def test_a_mount_that_removes_nothing_refuses_to_replace_at_once(tmp_path, monkeypatch):
+    refuse(monkeypatch, "replace", errno.ENOSYS, lambda *_: True)
+    refuse(monkeypatch, "unlink", errno.EPERM, os.path.exists)
+    write(tmp_path / "data", [b"new"])
+    with pytest.raises(FileExistsError, match="no file can be removed"):
+        ttr.TFRecordWriter(tmp_path / "data")
+    assert list(ttr.read_records(tmp_path)) == [b"new"]
+
+
+def is_open(path):
+    for descriptor in os.listdir("/dev/fd"):
+        with suppress(OSError):
+            if os.path.samestat(os.fstat(int(descriptor)), os.stat(path)):
+                return True
+    return False
+
+
+def test_a_conversion_closes_its_copies_before_it_removes_them(tmp_path, monkeypatch):
+    source, unlink, busy = write_ids(tmp_path / "in", 50, "gzip"), os.unlink, []
+
+    def remove(name, **named):
+        busy.extend(filter(is_open, (tmp_path / "out").rglob("spool-*")) if name.startswith("spool") else ())
+        unlink(name, **named)
+
+    monkeypatch.setattr(os, "unlink", remove)
+    tools.convert(source, tmp_path / "out" / "x", shuffle=True)
+    assert not busy and os.listdir(tmp_path / "out") == ["x-00000-of-00001"]
+
+
+def test_rewriting_an_open_file_on_windows(tmp_path, monkeypatch):
+    path, locked = write(tmp_path / "data", [b"old"]), set()
+    monkeypatch.setattr(drafts, "sys", SimpleNamespace(platform="win32"))
+    refuse(monkeypatch, "replace", errno.EACCES, lambda source, target: source in locked or is_open(target))
+    with open(path, "rb"):
+        write(path, [b"new"])
+    locked.add(str(path))
+    with open(path, "rb"), pytest.raises(PermissionError, match="another program has it open"):
+        write(path, [b"lost"])
+    assert os.listdir(tmp_path) == ["data"] and list(ttr.read_records(path)) == [b"new"]

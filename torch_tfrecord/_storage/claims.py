@@ -6,16 +6,14 @@ no locks, so there it puts down a hidden marker, and goes on only if it then see
 
 import os
 import random
-import sys
 import threading
 import time
 import uuid
 import weakref
 from contextlib import suppress
-from io import FileIO
 from typing import Self
 
-from .cache_folder import digest_of
+from .drafts import Workspace, hidden_stem
 from .names import is_url
 from .places import Storage, canonical, shown
 
@@ -32,21 +30,20 @@ class Claim:
     """
 
     marker: str | None = None
-    _lock: FileIO | None = None
 
     def __init__(self, path: str, storage: Storage) -> None:
         self._path, self._storage, self._key = path, storage, canonical(path)
-        self._folder, name = os.path.split(path)
-        self._stem = f".torch_tfrecord-{digest_of(name)[:16]}"
+        self._folder, self._stem = os.path.dirname(path), hidden_stem(path)
         self.is_held, self._is_kept = True, False
         with _changing.setdefault(os.getpid(), threading.RLock()):
             if earlier := _open.get(self._key):
                 if earlier._is_kept:
                     raise self.refusal()
                 earlier.release()
-            if not is_url(path):
-                os.makedirs(self._folder, exist_ok=True)
-                self._take_lock(os.path.join(self._folder, f"{self._stem}.lock"))
+            try:
+                self.workspace = Workspace(path, is_exclusive=not is_url(path))
+            except BlockingIOError:
+                raise self.refusal() from None
             _open[self._key] = self
 
     def refusal(self, advice: str = "give each writer a name of its own") -> OSError:
@@ -92,12 +89,7 @@ class Claim:
         if self.marker:
             with suppress(OSError):
                 self._storage.remove(self.marker)
-        if self._lock:
-            if sys.platform == "win32":
-                self._lock.close()
-            with suppress(OSError):
-                os.unlink(self._lock.name)
-            self._lock.close()
+        self.workspace.release()
 
     def __enter__(self) -> Self:
         return self.keep()
@@ -109,43 +101,10 @@ class Claim:
         end = name.partition(".until-")[2]
         return name.startswith(self._stem) and not (end.isdecimal() and int(end) < time.time())
 
-    def _take_lock(self, name: str) -> None:
-        # Not `filelock`, whose files stay behind, and whose fallback is never freed after a crash.
-        if sys.platform == "win32":
-            try:
-                with suppress(FileNotFoundError):
-                    os.unlink(name)  # Windows refuses this while the file is open.
-                self._lock = FileIO(name, "x")
-            except (PermissionError, FileExistsError):
-                raise self.refusal() from None
-            return
-        import fcntl
-
-        while True:
-            try:
-                self._lock = FileIO(name, "a")
-                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if os.path.samestat(os.fstat(self._lock.fileno()), os.stat(name)):
-                    return
-            except BlockingIOError:
-                assert self._lock
-                self._lock.close()
-                raise self.refusal() from None
-            except FileNotFoundError:  # Its last holder removed it just as we opened it.
-                if not self._lock:
-                    raise
-            except OSError:  # The file system has no locks, which must not stop all writing.
-                return
-            self._lock.close()
-            self._lock = None
-
 
 def _forget_parents_claims() -> None:
-    """A child that kept a lock open would hold it past its parent's death."""
     for claim in list(_open.values()):
         claim.is_held = False
-        if claim._lock:
-            claim._lock.close()
     _open.clear()
 
 

@@ -4,18 +4,19 @@ import errno
 import os
 import posixpath
 import re
-import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Collection, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from .drafts import Draft, mode_of
+from .drafts import Draft, Workspace, copying_mark, mode_of
 from .folders import shown
 from .names import is_url, local_path
 from .paths import PathLike, StorageOptions
 
 _ALIASES = {"s3a": "s3", "gcs": "gs", "abfs": "az"}
+SIDECAR_SUFFIXES = (".idx", ".index", ".scan.index")
+"""What `index` adds to a file's name."""
 
 
 def resolved(path: PathLike) -> str:
@@ -86,16 +87,43 @@ class Storage:
             else:
                 os.unlink(path)
 
+    def remove_sidecars(self, paths: Collection[str]) -> None:
+        """Of data files in one folder that are about to change, and which they would then misdescribe."""
+        sidecars = [path + suffix for path in paths for suffix in SIDECAR_SUFFIXES]
+        present: list[str] = []
+        with suppress(PermissionError):  # Some buckets allow nothing but uploads.
+            if len(paths) > 1:
+                names = set(self.names_in(os.path.dirname(sidecars[0])))
+                present = [sidecar for sidecar in sidecars if os.path.basename(sidecar) in names]
+            else:
+                present = list(filter(self.exists, sidecars))
+        for sidecar in present:
+            self.remove(sidecar)
+
+    def finished(self, paths: list[str]) -> set[str]:
+        """Which of these files, all in one folder, have been published."""
+        names = set(self.names_in(os.path.dirname(paths[0]))) if paths else set()
+        there = (path for path in paths if os.path.basename(path) in names)
+        return {path for path in there if os.path.basename(copying_mark(path)) not in names}
+
     def check_marker(self) -> None:
         if self.marker and not self.exists(self.marker):
             raise FileExistsError(f"another writer has taken over {shown(os.path.dirname(self.marker))}")
 
     @contextmanager
-    def writing(self, path: str) -> Iterator[BinaryIO]:
-        with ExitStack() as stack:
-            with full_disk_reported(tempfile.gettempdir() if is_url(path) else path):
-                draft = Draft(path, self.work_folder, self.mode)
-                stack.callback(draft.discard)
+    def writing(self, path: str, *, sidecar_of: str | None = None) -> Iterator[BinaryIO]:
+        """A file keeps the mode of the one that it replaces. A sidecar is no more readable than its data.
+
+        Several writers may have one path, and the last wins. A `Claim` prevents that.
+        """
+        with (
+            Workspace(path, self.work_folder) as workspace,
+            closing(Draft(path, workspace, None if sidecar_of else mode_of(path) or self.mode)) as draft,
+        ):
+            if sidecar_of:
+                mode_of(path)
+                draft.hide_like(sidecar_of)
+            with full_disk_reported(workspace.folder if is_url(path) else path):
                 yield draft.stream
                 draft.finish()
             self.check_marker()

@@ -2,19 +2,32 @@
 
 import os
 import re
-import weakref
 import zlib
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import BinaryIO
 
 from .._base.faults import warn
 from .._formats.compression.inflate import WINDOW_BITS
-from .._storage.cache_folder import temporary_beside
+from .._formats.snappy import framings
 from .._storage.claims import Claim
-from .._storage.drafts import Draft, mode_of
+from .._storage.drafts import Draft, mode_of, renamed
 from .._storage.names import is_url, local_path
 from .._storage.paths import StorageOptions, open_file
 from .._storage.places import Storage, shown
+
+SHARD_ENDING = r"-\d{5,}-of-\d{5,}"
+_unfinished: "set[ShardWriter]" = set()
+"""The garbage collector must not close their files before their owners have decided what becomes of them."""
+
+
+def shard_names(prefix: str, count: int) -> list[str]:
+    return [f"{prefix}-{number:05d}-of-{count:05d}" for number in range(count)]
+
+
+def shard_spans(records: int, count: int) -> list[range]:
+    """The records of each shard. Their numbers differ by at most one."""
+    return [range(records * number // count, records * (number + 1) // count) for number in range(count)]
 
 
 def checked_compression(compression: str | None) -> str | None:
@@ -24,8 +37,34 @@ def checked_compression(compression: str | None) -> str | None:
     return None if name == "none" else name
 
 
+@contextmanager
+def writing_records(
+    storage: Storage, path: str, compression: str | None
+) -> Iterator[Callable[[bytes], object]]:
+    """Yields a function that takes framed records, for one file whose name is known from the start."""
+    with storage.writing(path) as stream:
+        compressor = _Compressor(stream, compression)
+        yield compressor.write
+        compressor.finish()
+        storage.remove_sidecars([path])
+
+
+class _Compressor:
+    """The same records always give the same bytes."""
+
+    def __init__(self, stream: BinaryIO, compression: str | None) -> None:
+        self.write: Callable[[bytes], object] = stream.write
+        self.finish: Callable[[], object] = stream.flush
+        if compression in WINDOW_BITS:
+            deflater = zlib.compressobj(wbits=WINDOW_BITS[compression])
+            self.write = lambda data: stream.write(deflater.compress(data))
+            self.finish = lambda: stream.write(deflater.flush())
+        elif compression in framings.FRAMINGS:
+            self.write = lambda data: stream.write(framings.encode(data, compression))
+
+
 class ShardWriter:
-    """Shards stay under hidden temporary names until `commit`, since their names hold their count."""
+    """Shards stay drafts until `commit`, since their names hold their count. `discard` must come last."""
 
     def __init__(
         self, path: str, compression: str | None, max_shard_bytes: int | None, storage_options: StorageOptions
@@ -44,13 +83,14 @@ class ShardWriter:
             path = os.path.abspath(local_path(path))
             if not max_shard_bytes and os.path.islink(path):
                 path = os.path.realpath(path)
-        self._path, self._drafts = path, list[Draft]()
+        self.path, self._drafts, self.is_abandoned = path, list[Draft](), False
         self._claim = Claim(path + "-*" * bool(max_shard_bytes), self._storage)
-        self.discard = weakref.finalize(self, _discard, self._drafts, self._claim)
-        """Removes everything that was not committed."""
+        _unfinished.add(self)
         try:
             self._found = self._look()
             self._mode = next(filter(None, [mode_of(old) for old in self._found]), None)
+            if self._found and not is_url(path):
+                self._require_removal()
             self._begin_shard()
         except BaseException:
             self.discard()
@@ -62,7 +102,7 @@ class ShardWriter:
         if self._max_shard_bytes and self._size and self._size + len(frame) > self._max_shard_bytes:
             self.next_shard()
         self._size += len(frame)
-        self._stream.write(self._deflater.compress(frame) if self._deflater else frame)
+        self._compressor.write(frame)
 
     def next_shard(self) -> None:
         self._end_shard()
@@ -72,25 +112,50 @@ class ShardWriter:
         """The current shard's bytes, before compression."""
         return self._size
 
+    @property
+    def is_intact(self) -> bool:
+        """False once a later writer of the same name has removed the drafts."""
+        return self._claim.is_held and os.path.exists(self._drafts[0].name)
+
+    def is_free(self) -> bool:
+        """Whether `commit` would replace nothing."""
+        return not self._look()
+
     def commit(self) -> list[str]:
         self._claim.keep()
         self._end_shard()
-        if self._max_shard_bytes and is_url(self._path):
+        if not self.is_intact:
+            raise self._claim.refusal()
+        if self._max_shard_bytes and is_url(self.path):
             with suppress(PermissionError):  # Some buckets allow nothing but uploads.
                 self._old_shards()
                 self._claim.mark()
         found = self._look()
         # This finds what no claim can: a writer that has been and gone, where there are no locks.
-        for path, version in found.items() if self._max_shard_bytes or is_url(self._path) else ():
+        for path, version in found.items() if self._max_shard_bytes or is_url(self.path) else ():
             if path not in self._found or (version and self._found[path] not in (None, version)):
                 raise self._claim.refusal()
-        if not self._max_shard_bytes:
-            self._drafts[0].publish(self._path, self._storage.options)
-            return [self._path]
-        count = len(self._drafts)
-        paths = [f"{self._path}-{n:05d}-of-{count:05d}" for n in range(count)]
-        self._replace_set(list(found), paths)
+        paths = shard_names(self.path, len(self._drafts)) if self._max_shard_bytes else [self.path]
+        self._storage.remove_sidecars({*found, *paths})
+        if self._max_shard_bytes:
+            self._replace_set(list(found), paths)
+        else:
+            self._drafts[0].publish(self.path, self._storage.options)
         return paths
+
+    def abandon(self) -> list[str]:
+        """Leaves whole drafts and no open file, and returns their paths. `commit` may still follow."""
+        self._end_shard()
+        self._claim.workspace.abandon()
+        self.is_abandoned = True
+        return [draft.name for draft in self._drafts]
+
+    def discard(self) -> None:
+        """Removes everything that was not committed."""
+        for draft in self._drafts:
+            draft.close()
+        self._claim.release()
+        _unfinished.discard(self)
 
     def _look(self) -> dict[str, str | None]:
         """The files that this would replace, and for the first its version."""
@@ -98,26 +163,38 @@ class ShardWriter:
         with suppress(FileNotFoundError, PermissionError):
             if self._max_shard_bytes:
                 found = dict.fromkeys(self._old_shards())
-            for first in list(found)[:1] if self._max_shard_bytes else [self._path]:
+            for first in list(found)[:1] if self._max_shard_bytes else [self.path]:
                 mode_of(first)
                 found[first] = open_file(first, self._storage.options).version
         return found
 
     def _old_shards(self) -> list[str]:
-        folder, prefix = os.path.split(self._path)
+        folder, prefix = os.path.split(self.path)
         ends = (name[len(prefix) :] for name in self._storage.names_in(folder) if name.startswith(prefix))
-        return [self._path + end for end in ends if re.fullmatch(r"-\d{5,}-of-\d{5,}", end)]
+        return [self.path + end for end in ends if re.fullmatch(SHARD_ENDING, end)]
+
+    def _require_removal(self) -> None:
+        """Some mounts take new files but remove none, which `commit` would find out too late."""
+        with open(probe := self._claim.workspace.new_name(), "xb"):
+            pass
+        try:
+            os.unlink(probe)
+        except OSError:
+            raise FileExistsError(
+                f"{min(self._found)} exists, and no file can be removed there; write to another name"
+            ) from None
 
     def _replace_set(self, old: list[str], paths: list[str]) -> None:
         """At no moment do old and new shards make up one whole set. A failure is undone where it can be."""
-        stale, aside = set(old) - set(paths), []
+        stale, workspace = set(old) - set(paths), self._claim.workspace
         with ExitStack() as undo:
             for path in old:
                 if not is_url(path):
-                    aside.append(temporary_beside(path))
-                    undo.callback(_quietly, os.replace, aside[-1], path)
-                    os.replace(path, aside[-1])
-                elif len(paths) > 1 and path not in stale:
+                    # A kill here may leave the only copy under that name, so it outlives the workspace.
+                    undo.callback(_quietly, os.replace, aside := workspace.new_name(".old"), path)
+                    if renamed(path, aside):
+                        continue
+                if len(paths) > 1 and path not in stale:
                     with suppress(PermissionError):  # It is overwritten all the same.
                         self._storage.remove(path)
             for draft, path in zip(self._drafts, paths):
@@ -125,34 +202,24 @@ class ShardWriter:
                     undo.callback(_quietly, self._storage.remove, path)
                 draft.publish(path, self._storage.options)
             undo.pop_all()
-        sidecars = set(self._storage.names_in(os.path.dirname(self._path))) if stale else set()
-        for path in [*aside, *stale]:
+        for path in stale:
             self._storage.remove(path)
-            for suffix in (".idx", ".index"):
-                if os.path.basename(path) + suffix in sidecars:
-                    self._storage.remove(path + suffix)
+        if not is_url(self.path):
+            workspace.sweep(".old")
         if stale:
             message = f"{len(stale)} older shards, such as {shown(min(stale))}, were replaced by the new set"
             warn(message, stacklevel=4)
 
     def _begin_shard(self) -> None:
-        first = f"{self._path}-00000" if self._max_shard_bytes else self._path
-        self._drafts.append(Draft(first, mode=self._mode))
-        self._stream, self._size = self._drafts[-1].stream, 0
-        self._deflater = zlib.compressobj(wbits=WINDOW_BITS[self._compression]) if self._compression else None
+        self._drafts.append(Draft(self.path, self._claim.workspace, self._mode))
+        self._compressor, self._size = _Compressor(self._drafts[-1].stream, self._compression), 0
 
     def _end_shard(self) -> None:
-        if self._deflater:
-            self._stream.write(self._deflater.flush())
-        self._drafts[-1].finish()
+        if not self._drafts[-1].stream.closed:
+            self._compressor.finish()
+            self._drafts[-1].finish()
 
 
 def _quietly(step: Callable[..., None], *arguments: str) -> None:
     with suppress(OSError):
         step(*arguments)
-
-
-def _discard(drafts: list[Draft], claim: Claim) -> None:
-    for draft in drafts:
-        draft.discard()
-    claim.release()

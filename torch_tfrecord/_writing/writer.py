@@ -1,16 +1,21 @@
 """Writes TFRecord files."""
 
+import atexit
 import os
+import sys
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from types import TracebackType
 from typing import Any, Self
+from weakref import WeakSet
 
 from .._base.faults import warn
 from .._formats.tfrecord.framing import frame
 from .._schema.encode import encoder_for
 from .._schema.spec import Features
 from .._storage.paths import PathLike, StorageOptions, warn_of_unused_options
+from .._storage.places import shown
 from .shards import ShardWriter
 
 _NOT_OURS = "a writer belongs to the process that made it; give each process its own file"
@@ -31,7 +36,10 @@ class TFRecordWriter:
 
     An exception in a `with` block leaves nothing, and keeps what was there before. Local files are synced to
     the disk before they get their names, and keep the mode of those that they replace. A new set of shards
-    replaces all older ones with its prefix.
+    replaces all older ones with its prefix, and their sidecars go too.
+
+    A writer that is never closed publishes when the program ends without an exception, but only if its name
+    is free. Otherwise it keeps its draft, and says where.
 
     Threads may share a writer, and processes may not. Of two writers with one destination, one raises
     `FileExistsError`: the later, or within one process the earlier.
@@ -53,6 +61,7 @@ class TFRecordWriter:
     """
 
     _shards: ShardWriter | None = None
+    _was_last_refused = False
 
     def __init__(
         self,
@@ -70,6 +79,8 @@ class TFRecordWriter:
         self._has_failed, self._owner = False, os.getpid()
         warn_of_unused_options(storage_options, path)
         self._shards = ShardWriter(os.fsdecode(path), compression, max_shard_bytes, storage_options)
+        self._earlier_exception = id(_uncaught_exception())
+        _open_writers.add(self)
 
     def write(self, record: Any) -> None:
         """Adds a record.
@@ -94,8 +105,9 @@ class TFRecordWriter:
                     raise ValueError("the writer is closed" + ", since a write failed" * self._has_failed)
                 self._has_failed = True  # Until the whole record is in.
                 self._shards.write(framed)
-                self._has_failed = False
+                self._has_failed = self._was_last_refused = False
         except BaseException as error:
+            self._was_last_refused = True
             if framed is not None or not isinstance(error, Exception):
                 with self._lock:
                     self._has_failed |= self._shards is not None
@@ -149,5 +161,68 @@ class TFRecordWriter:
             self._abandon()
 
     def __del__(self) -> None:
-        if self._shards is not None and os.getpid() == self._owner:
-            warn("a TFRecordWriter was never closed, so its records were discarded")
+        if self._shards is None or os.getpid() != self._owner or self._shards.is_abandoned:
+            return
+        processes = sys.modules.get("multiprocessing")
+        if processes and processes.parent_process():  # Such a process may end without running `atexit`.
+            self._settle()
+            return
+        # An exception may be what dropped the writer, and that shows only in how the program ends.
+        with suppress(OSError):
+            self._shards.abandon()
+            _dropped_writers.append(self)
+            warn("a TFRecordWriter was never closed, so its records appear only when the program ends")
+            return
+        self._abandon()
+
+    def _settle(self) -> None:
+        """Does what is safe for a writer that its program never closed."""
+        if (shards := self._shards) is None or os.getpid() != self._owner:
+            return
+        error = _uncaught_exception()
+        has_crashed = error is not None and id(error) != self._earlier_exception
+        is_interactive = hasattr(sys, "ps1")
+        if self._has_failed or not shards.is_intact or (has_crashed and not is_interactive):
+            self._abandon()
+            return
+        try:
+            if has_crashed or self._was_last_refused:
+                reason = "an exception may have cut it short"
+            elif not shards.is_free():
+                reason = "its name is taken"
+            else:
+                self.paths = shards.commit()
+                self._abandon()
+                return
+        except Exception as failure:  # Some clients of buckets no longer work while Python shuts down.
+            reason = f"publishing failed with {failure!r}"
+            self._has_failed = True
+        try:
+            drafts = shards.abandon()
+        except OSError:
+            self._abandon()
+            raise
+        warn(
+            f"the TFRecordWriter of {shown(shards.path)} was never closed, and {reason}; call close(). "
+            f"Until that name is written again, its records are in {', '.join(drafts)}"
+        )
+
+
+_open_writers: WeakSet[TFRecordWriter] = WeakSet()
+_dropped_writers: list[TFRecordWriter] = []
+
+
+def _uncaught_exception() -> BaseException | None:
+    """The last one that Python printed a traceback for."""
+    return getattr(sys, "last_value", None)
+
+
+@atexit.register
+def _settle_writers() -> None:
+    for writer in {*_open_writers, *_dropped_writers}:
+        # A daemon thread may be in the middle of a write.
+        if writer._lock.acquire(timeout=1):
+            try:
+                writer._settle()
+            finally:
+                writer._lock.release()

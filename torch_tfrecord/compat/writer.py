@@ -1,9 +1,6 @@
 """`tfrecord.writer`."""
 
-import os
-import weakref
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
@@ -22,7 +19,7 @@ class TFRecordWriter:
     """Writes Examples from `(value, type)` pairs.
 
     The file appears when the writer is closed. One that is dropped closes itself, unless its last `write`
-    raised. `file` has the `tell`, `flush` and `close` of the file being written.
+    raised or its name is taken. `file` has the `tell`, `flush` and `close` of the file being written.
 
     Args:
         data_path: The file or URL to write.
@@ -36,7 +33,6 @@ class TFRecordWriter:
 
     def __init__(self, data_path: PathLike) -> None:
         self.file = _File(data_path)
-        self._finalizer = weakref.finalize(self, self.file.close_if_sound)
 
     def write(self, datum: _Datum, sequence_datum: _Datum | None = None) -> None:
         """Adds an Example, or with `sequence_datum` a SequenceExample.
@@ -50,12 +46,11 @@ class TFRecordWriter:
             >>> with tfrecord.TFRecordWriter("clips.tfrecord") as writer:
             ...     writer.write({"label": (7, "int")}, {"tokens": ([[1, 2], [3]], "int")})
         """
-        self.file.was_cut_short = True
+        self.file.writer._was_last_refused = True  # Until the write is through.
         if sequence_datum is None:
             self.file.writer.write(self.serialize_tf_example(datum))
         else:
             self.file.writer.write(self.serialize_tf_sequence_example(datum, sequence_datum))
-        self.file.was_cut_short = False
 
     def close(self) -> None:
         """Gives the file its name.
@@ -64,14 +59,12 @@ class TFRecordWriter:
             >>> from torch_tfrecord import compat as tfrecord
             >>> tfrecord.TFRecordWriter("empty.tfrecord").close()
         """
-        self._finalizer.detach()
         self.file.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *failure: Any) -> None:
-        self._finalizer.detach()
         self.file.writer.__exit__(*failure)
 
     @staticmethod
@@ -125,20 +118,22 @@ class TFRecordWriter:
         return message.SerializeToString(deterministic=True)
 
 
+class _Writer(_writer.TFRecordWriter):
+    def __del__(self) -> None:
+        """Programs for `tfrecord` drop a writer and then read its file."""
+        if self._shards is not None and not self._shards.is_abandoned:
+            self._settle()
+
+
 class _File:
     def __init__(self, path: PathLike) -> None:
-        self.name, self.writer, self.was_cut_short = path, _writer.TFRecordWriter(path), False
+        self.name, self.writer = path, _Writer(path)
         self.flush, self.close = self.writer.flush, self.writer.close
 
     def tell(self) -> int:
         if self.writer._shards is None:
             raise ValueError("the writer is closed")
         return self.writer._shards.tell()
-
-    def close_if_sound(self) -> None:
-        if not self.was_cut_short and os.getpid() == self.writer._owner:
-            with suppress(FileExistsError):  # A later writer has its name.
-                self.close()
 
 
 def _features(datum: _Datum) -> dict[str, Any]:

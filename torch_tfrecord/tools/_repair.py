@@ -8,7 +8,7 @@ from .._formats.tfrecord.packing import ARRAY_RECORD
 from .._storage.claims import Claim
 from .._storage.paths import PathLike, StorageOptions, open_file, warn_of_unused_options
 from .._storage.places import Storage, is_same_file, resolved, shown
-from ._deflate import deflating
+from .._writing.shards import writing_records
 from ._walk import Fault, walk
 from ._work import progress_bar
 
@@ -66,8 +66,7 @@ def repair(
     with (
         Claim(path, storage),
         progress_bar(progress, "Repairing", file.size, "B") as advance,
-        storage.writing(path) as stream,
-        deflating(stream, None if compression == ARRAY_RECORD else compression) as write,
+        writing_records(storage, path, None if compression == ARRAY_RECORD else compression) as write,
     ):
         for item in walk(file, compression, limits, advance):
             if isinstance(item, Fault):

@@ -1,13 +1,12 @@
 """`tfrecord.tools.tfrecord2idx`. On the command line, use `torch-tfrecord index --sidecar`."""
 
-import os
 from pathlib import Path
 
 from ..._base.limits import DEFAULT_LIMITS
 from ..._formats.tfrecord.index.scan import Scan, scan_file
 from ..._formats.tfrecord.index.sidecars import encode_sidecar
-from ..._storage.cache_folder import replacing
 from ..._storage.paths import PathLike, open_file
+from ..._storage.places import Storage, is_same_file, resolved
 
 
 def create_index(tfrecord_file: PathLike, index_file: PathLike) -> None:
@@ -21,11 +20,11 @@ def create_index(tfrecord_file: PathLike, index_file: PathLike) -> None:
         >>> from torch_tfrecord import compat as tfrecord
         >>> tfrecord.tools.create_index("data.tfrecord", "data.tfindex")
     """
-    file = open_file(tfrecord_file)
-    if file.is_local and os.path.exists(index_file) and os.path.samefile(file.name, index_file):
+    file, path = open_file(tfrecord_file), resolved(index_file)
+    if is_same_file(file.name, path):
         raise ValueError(f"{file.name} is the data; name another file for its index")
     _, text = encode_sidecar(file, Scan(scan_file(file, DEFAULT_LIMITS, lenient=False).offsets))
-    with replacing(os.fspath(index_file)) as stream:
+    with Storage().writing(path, sidecar_of=file.name) as stream:
         stream.write(text)
 
 

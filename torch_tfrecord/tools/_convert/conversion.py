@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from concurrent.futures import Executor
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -150,11 +151,13 @@ def convert(
     order = seed if shuffle else None
     settings = (to, len(paths), compression, order, found.kind, columns, keep_float64, image_key, label_key)
     job = job_digest(data.files, __version__, data.details, picker.shape, names, *settings)
-    with destination.claimed(job, data.files, data.count, force) as scratch:
+    with destination.claimed(job, data.files, data.count, force) as scratch, ExitStack() as stack:
         data.prepare(scratch)
-        dealt = Shards(_spooled(data, scratch, workers, limits) if shuffle else data, paths, order, workers)
+        readable = _spooled(data, scratch, workers, limits) if shuffle else data
+        stack.callback(readable.close)  # Windows cannot remove the scratch folder while a copy is open.
+        dealt = Shards(readable, paths, order, workers)
         target.prepare(dealt.survey)
-        finished = destination.finished(paths)
+        finished = destination.storage.finished(paths)
         dealt.write("Converting", target, destination.storage, finished)
         for name, content in target.extras().items():
             _write_extra(f"{destination.folder}/{name}", content, destination.storage, force)
@@ -215,7 +218,7 @@ def _spooled(source: Source, scratch: str, workers: Workers, limits: Limits) -> 
         return source
     paths = [os.path.join(scratch, f"spool-{n}") for n in range(_shard_count(source, SHARD_BYTES))]
     Shards(source, paths, None, workers).write(
-        "Unpacking", RecordTarget(), Storage(), set(filter(os.path.exists, paths))
+        "Unpacking", RecordTarget(), Storage(), Storage().finished(paths)
     )
     spool = RecordSource([LocalFile(path) for path in paths], workers, limits)
     spool.locate = source.locate  # type: ignore[method-assign]

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -12,11 +11,12 @@ from typing import Any
 
 from ..._storage.cache_folder import digest_of
 from ..._storage.claims import Claim
-from ..._storage.drafts import mode_of
+from ..._storage.drafts import Workspace, mode_of
 from ..._storage.files import File
 from ..._storage.names import is_url
 from ..._storage.paths import PathLike, StorageOptions, open_file
-from ..._storage.places import Storage, canonical, full_disk_reported, resolved, shown
+from ..._storage.places import SIDECAR_SUFFIXES, Storage, canonical, full_disk_reported, resolved, shown
+from ..._writing.shards import SHARD_ENDING, shard_names
 from .to_images import IMAGE_NAME, is_image_name
 
 _VERSION = 1
@@ -45,11 +45,7 @@ class Destination:
         if self._is_one_file and count in (None, 1):
             return [f"{self.folder}/{self._name}{self._suffix}"]
         folder, count = self._work if self._is_folder else self.folder, count or default
-        return [f"{folder}/{self._name}-{n:05d}-of-{count:05d}{self._suffix}" for n in range(count)]
-
-    def finished(self, paths: list[str]) -> set[str]:
-        folder = os.path.dirname(paths[0])
-        return {f"{folder}/{name}" for name in self.storage.names_in(folder)}.intersection(paths)
+        return [name + self._suffix for name in shard_names(f"{folder}/{self._name}", count)]
 
     @contextmanager
     def claimed(self, job: str, inputs: Sequence[File], records: int, force: bool) -> Iterator[str]:
@@ -57,9 +53,11 @@ class Destination:
         with Claim(f"{self.folder}/{self._name}-*{self._suffix}", self.storage) as claim:
             claim.mark(job, force)
             self.storage = replace(self.storage, marker=claim.marker)
-            yield from self._journalled(job, inputs, records, force)
+            yield from self._journalled(job, inputs, records, force, claim.workspace)
 
-    def _journalled(self, job: str, inputs: Sequence[File], records: int, force: bool) -> Iterator[str]:
+    def _journalled(
+        self, job: str, inputs: Sequence[File], records: int, force: bool, workspace: Workspace
+    ) -> Iterator[str]:
         journal = {"version": _VERSION, "job": job}
         if (earlier := self._read(self._journal)) != journal:
             self._clear(inputs, force, was_interrupted=bool(earlier))
@@ -68,8 +66,8 @@ class Destination:
             if self._is_folder:
                 self._write(self._receipt, {"version": _VERSION, "records": records})
             if is_url(self._work):
-                with tempfile.TemporaryDirectory(prefix="torch_tfrecord-") as scratch:
-                    yield scratch
+                os.mkdir(scratch := workspace.new_name(), 0o700)
+                yield scratch
             else:
                 with full_disk_reported(self.folder):
                     yield self._work
@@ -97,8 +95,10 @@ class Destination:
         """What a conversion to here could have written, with any number of shards, and its indexes."""
         names = self.storage.names_in(self.folder)
         if not self._is_folder:
-            shard = f"{re.escape(self._name)}(-\\d{{5,}}-of-\\d{{5,}}){'?' * self._is_one_file}"
-            pattern = re.compile(f"{shard}{re.escape(self._suffix)}(\\.idx|\\.index)?")
+            shard = (
+                f"{re.escape(self._name)}({SHARD_ENDING}){'?' * self._is_one_file}{re.escape(self._suffix)}"
+            )
+            pattern = re.compile(f"{shard}({'|'.join(map(re.escape, SIDECAR_SUFFIXES))})?")
             yield from (f"{self.folder}/{name}" for name in names if pattern.fullmatch(name))
             return
         for name in names:

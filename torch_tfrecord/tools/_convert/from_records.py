@@ -26,6 +26,9 @@ class RecordSource(Source):
         self.files, self.count, self.size = files, self._store.catalog.count, self._store.catalog.data_size
         self.has_random_access = self._store.blocks is None
 
+    def close(self) -> None:
+        self._store.close()
+
     def part(self, ids: np.ndarray) -> Part:
         return _RecordPart(self._store, ids)
 

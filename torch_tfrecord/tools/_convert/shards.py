@@ -12,6 +12,7 @@ from ..._formats.tfrecord.index.scan import Progress
 from ..._order.hashing import key_of
 from ..._order.permutation import permute
 from ..._storage.places import Storage
+from ..._writing.shards import shard_spans
 from .._work import Workers
 from .source import Shard, Source, Target
 
@@ -35,21 +36,18 @@ class Shards:
     def _run(
         self, title: str, function: Callable[[Shard, Progress], Any], skipped: Collection[str]
     ) -> Iterator[Any]:
+        spans = shard_spans(self.source.count, len(self.paths))
         numbers = [number for number, path in enumerate(self.paths) if path not in skipped]
-        tasks = (partial(_placed, function, self._shard(number)) for number in numbers)
+        tasks = (
+            partial(_placed, function, self._shard(spans[number], self.paths[number])) for number in numbers
+        )
         try:
-            for _, result in self.workers.run(
-                title, tasks, [len(self._span(n)) for n in numbers], " records"
-            ):
+            for _, result in self.workers.run(title, tasks, [len(spans[n]) for n in numbers], " records"):
                 yield result
         except RowFault as fault:
             raise fault.located(
                 self.source.locate(int(self._ids(range(fault.row, fault.row + 1))[0]))
             ) from None
-
-    def _span(self, number: int) -> range:
-        count, shards = self.source.count, len(self.paths)
-        return range(count * number // shards, count * (number + 1) // shards)
 
     def _ids(self, span: range) -> np.ndarray:
         positions = np.arange(span.start, span.stop)
@@ -59,9 +57,8 @@ class Shards:
             else permute(positions, self.source.count, key_of("convert", self.seed))
         )
 
-    def _shard(self, number: int) -> Shard:
-        span = self._span(number)
-        return Shard(self.source.part(self._ids(span)), span.start, self.paths[number])
+    def _shard(self, span: range, path: str) -> Shard:
+        return Shard(self.source.part(self._ids(span)), span.start, path)
 
 
 def _write(target: Target, storage: Storage, shard: Shard, progress: Progress) -> None:

@@ -36,6 +36,9 @@ class Source(ABC):
     def prepare(self, scratch: str) -> None:  # noqa: B027
         """Work that precedes `part`. Files in `scratch` outlive an interruption."""
 
+    def close(self) -> None:  # noqa: B027
+        """Closes the files that reading has left open."""
+
     @abstractmethod
     def part(self, ids: np.ndarray) -> Part:
         """Without random access, the ids are consecutive."""
