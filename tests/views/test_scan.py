@@ -2,6 +2,7 @@
 
 import logging
 import multiprocessing
+import os
 import shutil
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -111,6 +112,42 @@ def test_a_wrong_sidecar_is_reported_and_not_believed(folder, cache_folder, faul
     )
     with pytest.warns(UserWarning, match=r"part-00001\.scan\.index is not a scan of"):
         assert ttr.TFRecordDataset(folder, SPEC).column("score").tolist() == list(range(30))
+
+
+@pytest.mark.parametrize("way", ["in place", "moved in", "in a copy"])
+def test_a_sidecar_does_not_outlive_an_edit_of_the_same_size(way, tmp_path):
+    def content(labels):
+        return write(tmp_path / "draft", [{"label": n, "pixels": bytes(3000)} for n in labels]).read_bytes()
+
+    labels = [n % 10 for n in range(1000)]
+    (folder := tmp_path / "data").mkdir()
+    (folder / "train").write_bytes(content(labels))
+    tools.index(folder, sidecar=True, fields=["label"])
+    if way == "in a copy":
+        folder = shutil.copytree(folder, tmp_path / "copy")
+    labels[101] = 7
+    edited = content(labels)
+    if way == "moved in":
+        os.utime(tmp_path / "draft", (0, 0))
+        os.replace(tmp_path / "draft", folder / "train")
+    else:
+        (folder / "train").write_bytes(edited)
+    assert ttr.TFRecordDataset(folder).column("label").tolist() == labels
+
+
+def test_the_sidecars_of_a_copied_folder_still_spare_the_scan(folder, tmp_path, scanned):
+    tools.index(folder, sidecar=True, fields=["score"])
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    assert ttr.TFRecordDataset(copy, SPEC).column("score").tolist() == list(range(30)) and scanned() == []
+
+
+def test_one_scan_of_compressed_files_serves_every_small_field(tmp_path, scanned, cache_folder):
+    path = write(tmp_path / "data", RECORDS, SPEC, compression="gzip")
+    dataset = ttr.TFRecordDataset(path, SPEC)
+    assert dataset.column("score").tolist() == list(range(30)) and scanned() == [1]
+    assert dataset.column("steps/action").tolist() == [record["steps"]["action"] for record in RECORDS]
+    assert dataset.lengths("steps/frame").tolist() == LENGTHS and scanned() == []
+    assert sum(path.stat().st_size for path in cache_folder.glob("scans/*") if path.is_file()) < 6000
 
 
 def test_an_unknown_field_is_named(folder):

@@ -7,7 +7,7 @@ import click
 
 from .._version import __version__
 from . import options
-from .failures import BAD_DATA
+from .failures import BAD_DATA, reported
 from .output import counted, jsonable, say, say_inspection, say_json
 
 
@@ -130,6 +130,34 @@ def index(**arguments: Any) -> None:
         for path in filter(None, [entry.sidecar, entry.scan_sidecar]):
             say(f"Wrote {path}")
     say(f"Indexed {counted(sum(entry.records for entry in done), 'record')} in {counted(len(done), 'file')}")
+
+
+@main.command()
+@click.option(
+    "--prune", is_flag=True, help="Remove the entries of files that are gone, and those past the cap."
+)
+@click.option(
+    "--max-bytes", type=options.Size(), help="Prune down to this size; 0 for all that is not in use."
+)
+@options.as_json
+def cache(as_json: bool, prune: bool, max_bytes: int | None) -> None:
+    """List the cache of indexes, scans and plans, or prune it."""
+    from .. import tools
+
+    with reported([]):
+        report = tools.cache(prune=prune, max_bytes=max_bytes)
+    if as_json:
+        say_json(asdict(report), indent=2)
+        return
+    say(f"{'kind':<10}{'entries':>10}{'bytes':>18}")
+    for kind, entries in report.entries.items():
+        say(f"{kind:<10}{entries:>10,}{report.bytes[kind]:>18,}")
+    total = sum(report.bytes.values())
+    say(
+        f"{report.folder} holds {total:,} of at most {report.max_bytes:,} bytes; {report.in_use:,} are in use"
+    )
+    if prune or max_bytes is not None:
+        say(f"Freed {counted(report.freed, 'byte')}")
 
 
 @main.command()

@@ -7,9 +7,7 @@ checks just the pages that it touches.
 import logging
 import operator
 import os
-import re
 import struct
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -18,25 +16,20 @@ from crc32c import crc32c
 from .._base.faults import warn
 from .._base.pickling import Picklable
 from ..errors import TFRecordError
-from .cache_folder import cache_root, digest_of
+from .cache_folder import ENTRY_NAME, Ledger, cache_root, digest_of, make_private_folder
 from .files import Bytes
-from .locks import locked
 
 _MAGIC, _VERSION = b"TTRBLOCK", 1
 _HEADER = struct.Struct("<8sI32sQ")
 _PAGE = 32 << 10
-_OUR_NAME = re.compile("[0-9a-f]{32}")
-_LOCK_SECONDS = 30
 _log = logging.getLogger("torch_tfrecord.cache")
-
-# A process's threads queue here rather than all poll the file lock. By pid, since a fork may copy it held.
-_queues: dict[int, threading.Lock] = {}
 
 
 class ShardCache(Picklable):
     """Pass one as `cache=`, so that remote data is fetched once and compressed data is inflated once.
 
-    It drops what was used longest ago. Any number of datasets and processes may share its folder.
+    It drops what was used longest ago. Any number of one user's datasets and processes may share its folder,
+    and other users cannot read it.
 
     Args:
         folder: A local folder. By default it lies in the user's cache folder.
@@ -58,7 +51,7 @@ class ShardCache(Picklable):
             raise ValueError("a ShardCache needs a local folder, found a URL")
         self.folder = os.path.abspath(os.path.expanduser(chosen))
         self._entries = os.path.join(self.folder, "blocks")
-        self._has_warned, self._patience = False, _LOCK_SECONDS
+        self._has_warned = False
 
     def __repr__(self) -> str:
         return f"ShardCache({self.folder!r}, max_bytes={self.max_bytes})"
@@ -98,45 +91,23 @@ class ShardCache(Picklable):
         """Only the space is claimed under the lock. Until it is filled, readers find its CRCs wrong."""
         size = _entry_size(len(block))
         head = _HEADER.pack(_MAGIC, _VERSION, name.encode(), len(block)) + _page_crcs(block)
-        os.makedirs(self._entries, exist_ok=True)
+        path = os.path.join(self._entries, name)
+        make_private_folder(self._entries)
         with ExitStack() as stack:
-            with self._locked():
-                self._reserve(name, size)
-                stream = stack.enter_context(open(os.path.join(self._entries, name), "xb"))
+            with Ledger(self._entries).adding(
+                size, self.max_bytes, lambda: self._evict(self.max_bytes - size)
+            ):
+                with suppress(FileNotFoundError):
+                    os.unlink(path)
+                stream = stack.enter_context(open(path, "xb"))
                 stream.truncate(size)
             stream.writelines([head, block])
-
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        with _queues.setdefault(os.getpid(), threading.Lock()):
-            # A stopped process may hold the lock for good. That costs one wait, not one for each block.
-            patience, self._patience = self._patience, 0
-            with locked(os.path.join(self._entries, "lock"), patience):
-                self._patience = _LOCK_SECONDS
-                yield
-
-    def _reserve(self, name: str, size: int) -> None:
-        """A running total spares most writes a listing. It is raised first, so a crash leaves it too high."""
-        with open(
-            os.open(os.path.join(self._entries, "total"), os.O_RDWR | os.O_CREAT, 0o666), "r+b"
-        ) as stream:
-            stored = stream.read(16)
-            total = int.from_bytes(stored[:8], "little")
-            with suppress(FileNotFoundError):
-                path = os.path.join(self._entries, name)
-                replaced = os.path.getsize(path)
-                os.unlink(path)
-                total -= min(replaced, size, total)
-            if stored != 2 * stored[:8] or len(stored) < 16 or total + size > self.max_bytes:
-                total = self._evict(self.max_bytes - size)
-            stream.seek(0)
-            stream.write(2 * (total + size).to_bytes(8, "little"))
 
     def _evict(self, room: int) -> int:
         """Returns the bytes that are left, at most `room`."""
         entries = []
         for entry in os.scandir(self._entries):
-            if _OUR_NAME.fullmatch(entry.name):
+            if ENTRY_NAME.fullmatch(entry.name):
                 with suppress(FileNotFoundError):
                     entries.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
         total = sum(size for _, size, _ in entries)

@@ -10,10 +10,10 @@ import numpy as np
 from .._engine.plan.plan import Plan
 from .._order.buckets import BatchLimits, sort_into_buckets
 from .._schema.dtypes import as_array
+from .._storage.array_cache import Table
+from .._storage.array_file import Arrays
 from ..errors import FeatureError
 from .records import id_chunks
-from .scan.array_file import Arrays
-from .scan.tables import Table
 from .view import block_changes
 from .whole_fields import lengths_of
 
@@ -32,7 +32,8 @@ def bucket_arrays(plan: Plan, given: Any, limits: BatchLimits, window: int | Non
         )
     blocks = None if plan.source.block_starts is None else plan.source.block_starts.tolist()
     identity = "buckets", hashlib.blake2b(lengths.data).hexdigest(), plan.order.signature(), blocks
-    return Table("plans", (identity, limits, window), partial(_sorted, plan, given, limits, window))
+    files = plan.source.attributes.get("files", ())
+    return Table("plans", (identity, limits, window), partial(_sorted, plan, given, limits, window), files)
 
 
 def _checked(given: Any, size: int) -> np.ndarray:

@@ -14,8 +14,8 @@ from .._schema.columns import Column, Groups, Images, Items, Scalars
 from .._schema.dtypes import as_array, widened
 from .._schema.lookup import UNKNOWN
 from .._schema.slots import ByteStrings, Context, Kind, Slot, Values, densify, in_part, misfit
+from .._storage.array_file import Arrays
 from .fields import Field
-from .scan.array_file import Arrays
 from .scan.wanted import BAD, IRREGULAR, readable_kinds
 
 

@@ -16,8 +16,8 @@ from .._formats.tfrecord.framing import HEADER_SIZE, mask
 from .._order.runs import expanded, offsets_from
 from .._schema.parser import Payloads
 from .._schema.slots import Kind
+from .._storage.array_cache import Table
 from ..errors import CorruptRecordError, FeatureError
-from .scan.tables import Table
 from .scan.wanted import IRREGULAR, values_in_piece
 
 _FIRST, _SECOND = 0x0A, 0x12  # The tags of a message's first two fields.

@@ -14,11 +14,11 @@ from .._order.order import Order
 from .._order.packing import GROUP, Pieces, fitted, joined
 from .._order.permutation import permute
 from .._order.runs import offsets_from
+from .._storage.array_file import Arrays
 from .._storage.resources import usable_cores
 from ..errors import FeatureError
 from .fields import Field
 from .records import Counted, Lengths, id_chunks
-from .scan.array_file import Arrays
 from .view import block_changes, counted, skip_unequal
 
 _PACKS_IN_GROUP = 256

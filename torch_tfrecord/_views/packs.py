@@ -16,13 +16,13 @@ from .._order.stages import Pick
 from .._schema.columns import Columns, Images, nested
 from .._schema.dtypes import name_of
 from .._schema.spec import described
+from .._storage.array_cache import Table
 from ..errors import CorruptRecordError
 from .excerpts import Runs
 from .fields import Field
 from .pack_plan import Packing, PackPlanner
 from .pack_rows import RowFormat, flat_items
 from .records import Reader, Records
-from .scan.tables import Table
 from .view import Pieces, View
 
 _SUFFIXES = ("", "_segment_ids", "_positions")
@@ -69,7 +69,8 @@ class Packs(View):
         self._lengths = records.lengths(fields)
         blocks = None if base.block_starts is None else base.block_starts.tolist()
         identity = "packs", self._lengths.identity, order.signature(), blocks, packing
-        plan = Table("plans", identity, PackPlanner(base, order, fields, self._lengths, packing))
+        planner = PackPlanner(base, order, fields, self._lengths, packing)
+        plan = Table("plans", identity, planner, base.attributes.get("files", ()))
         super().__init__(base, order, plan, len(plan["firsts"]) - 1, [list(lengths), astuple(packing)])
 
         self._whole = records.reader(fields, in_pieces=False)

@@ -19,13 +19,13 @@ from .._schema.infer import survey
 from .._schema.list_specs import FixedLenFeature, VarLenFeature
 from .._schema.parser import Parser
 from .._schema.slots import Context, misfit
+from .._storage.array_cache import Table
 from ..errors import CorruptRecordError
 from .columns import StoredValues, has_other_kind, holds_images, plain_column, require_kind, with_blanks
 from .excerpts import Runs, StoredKey, excerpts
 from .fields import Field, fields_of
 from .scan.batches import blank
 from .scan.scanner import Scanner
-from .scan.tables import Table
 from .scan.wanted import BAD, Key, Wanted
 
 CHUNK = 1 << 16
@@ -106,7 +106,13 @@ class ScannedRecords(Records):
             is_used = is_seen
         axes = [field.axis for field in self.fields]
         extras = tuple(axis.counted for axis in axes if axis.varies and isinstance(axis.counted, Key))
-        self._scanner = Scanner(self._store, self._lenient, tuple(np.flatnonzero(is_used).tolist()), extras)
+        values = tuple(
+            Key(slot.key, slot.is_list, axis.varies, slot.kind)
+            for field, axis in zip(self.fields, axes)
+            for slot in field.slots
+        )
+        numbers = tuple(np.flatnonzero(is_used).tolist())
+        self._scanner = Scanner(self._store, self._lenient, numbers, extras, values)
 
     @property
     def fields(self) -> list[Field]:

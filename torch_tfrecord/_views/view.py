@@ -12,10 +12,10 @@ from .._engine.sources.source import Source
 from .._formats.container import Fetched, Prefetcher
 from .._order.order import Order
 from .._order.runs import taken_runs
+from .._storage.array_cache import Table
 from ..errors import FeatureError
 from .fields import Field
 from .records import Counted, Lengths, skipped_error
-from .scan.tables import Table
 
 
 @dataclass(slots=True)

@@ -11,10 +11,10 @@ from .._engine.sources.source import Source
 from .._order.order import Order
 from .._order.runs import offsets_from
 from .._order.windows import Grid, Rule
+from .._storage.array_file import Arrays
 from ..errors import FeatureError
 from .fields import Field
 from .records import Lengths, id_chunks
-from .scan.array_file import Arrays
 from .view import block_changes, counted, skip_unequal
 
 _FARTHEST = 1 << 32

@@ -17,11 +17,11 @@ from .._schema.dtypes import as_array
 from .._schema.links import Links
 from .._schema.regrouping import taken
 from .._schema.spec import described
+from .._storage.array_cache import Table
 from .excerpts import Runs
 from .fields import Field
 from .pack_rows import flat_items
 from .records import Lengths, Reader, Records, id_chunks
-from .scan.tables import Table
 from .view import Pieces, View, counted
 from .window_plan import WindowPlanner, assigned, checked_rules
 
@@ -76,7 +76,8 @@ class Windows(View):
         settings = astuple(self._grid), bits is not None and hashlib.blake2b(bits.data).hexdigest()
         blocks = None if base.block_starts is None else base.block_starts.tolist()
         identity = "windows", lengths.identity, order.signature(), blocks, settings
-        plan = Table("plans", identity, WindowPlanner(base, order, windowed, lengths, self._grid, bits))
+        planner = WindowPlanner(base, order, windowed, lengths, self._grid, bits)
+        plan = Table("plans", identity, planner, base.attributes.get("files", ()))
         super().__init__(base, order, plan, int(plan["firsts"][-1]), settings)
 
         self._has_times = where is not None

@@ -1,5 +1,6 @@
 """The operations of the `torch-tfrecord` command, as functions. None of them imports torch."""
 
+from ._cache import CacheReport, cache
 from ._convert import Conversion, convert
 from ._head import head
 from ._index import IndexedFile, index
@@ -12,6 +13,7 @@ from ._verify import Verification, verify
 from ._walk import Fault
 
 __all__ = [
-    "Conversion", "Fault", "FeatureSummary", "IndexedFile", "Inspection", "Repair", "Verification",
-    "convert", "head", "index", "inspect", "preview", "preview_batch", "repair", "verify",
+    "CacheReport", "Conversion", "Fault", "FeatureSummary", "IndexedFile", "Inspection", "Repair",
+    "Verification", "cache", "convert", "head", "index", "inspect", "preview", "preview_batch",
+    "repair", "verify",
 ]  # fmt: skip

@@ -106,7 +106,7 @@ def _index_file(
 ) -> tuple[Scan, str | None] | TFRecordError:
     try:
         if stem is None:
-            return Indexer(limits).build(file, progress=progress).as_scan(), None
+            return Indexer(limits).build_whole(file, progress=progress)[1], None
         scan = scan_file(file, limits, lenient=False, progress=progress)
         suffix, content = encode_sidecar(file, scan)
     except TFRecordError as error:

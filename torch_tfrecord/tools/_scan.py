@@ -13,18 +13,16 @@ from .._formats.tfrecord.index.indexer import Indexer
 from .._formats.tfrecord.index.scan import Progress
 from .._formats.tfrecord.store import RecordStore
 from .._schema.infer import survey
+from .._storage.array_file import Arrays
 from .._storage.files import File
 from .._storage.places import Storage
 from .._views.fields import fields_of
-from .._views.scan.array_file import Arrays
-from .._views.scan.batches import scan_batch
-from .._views.scan.scan_files import SIDECAR_SUFFIX, FileScan
+from .._views.scan.batches import small_among
+from .._views.scan.scan_files import FileScan
+from .._views.scan.sidecars import SIDECAR_SUFFIX, encode_sidecar
 from .._views.scan.wanted import Key, Wanted, merged
 from ..errors import FeatureError, TFRecordError
 from ._work import Workers, without_damaged
-
-_SMALL_BYTES = 64
-_SMALL_SHARE = 0.1
 
 
 def scan_files(
@@ -53,19 +51,15 @@ def _opened(files: Sequence[File], limits: Limits) -> RecordStore:
 
 def _requests(store: RecordStore, fields: Sequence[str] | Mapping[str, Any]) -> Iterator[Wanted]:
     """All that a view may ask about these fields, except for values that would be a copy of the data."""
-    features = fields if isinstance(fields, Mapping) else _inferred(store, fields)
+    found = fields_of(fields if isinstance(fields, Mapping) else _inferred(store, fields))
+    keys = [Key(slot.key, slot.is_list, True, slot.kind) for field in found for slot in field.slots]
     ids = store.sample_ids(256, 8 << 20)
-    frames = store.frames(ids, remember=False)
-    most_bytes = len(ids) * max(_SMALL_BYTES, _SMALL_SHARE * store.record_bytes)
-    for field in fields_of(features):
-        yield field.axis.counted
-        for slot in field.slots:
-            key = Key(slot.key, slot.is_list, pieces=True, values=slot.kind)
-            try:
-                is_small = scan_batch([key], frames)[key.names["items"]].nbytes <= most_bytes
-            except RowFault as fault:
-                raise fault.located(store.locate(int(ids[fault.row]))) from None
-            yield key if is_small else replace(key, values=None)
+    try:
+        small = set(small_among(keys, store.frames(ids, remember=False), store.record_bytes))
+    except RowFault as fault:
+        raise fault.located(store.locate(int(ids[fault.row]))) from None
+    yield from (field.axis.counted for field in found)
+    yield from (key if key in small else replace(key, values=None) for key in keys)
 
 
 def _inferred(store: RecordStore, names: Sequence[str]) -> dict[str, Any]:
@@ -87,8 +81,8 @@ def _scan_file(
             scan.complete(requests, 1, progress)
     except TFRecordError as error:
         return error
-    arrays = scan.cached(requests)
+    arrays = scan.arrays(requests)
     if path:
         with storage.writing(path) as stream:
-            scan.write_sidecar(arrays, stream)
+            stream.write(encode_sidecar(file, len(scan.ids), arrays))
     return arrays

@@ -8,11 +8,12 @@ import numpy as np
 
 from ..._base import buffers
 from ..._base.limits import Limits
+from ..._storage.array_file import InvalidArrays
 from ..._storage.files import Bytes, File
 from ...errors import CorruptRecordError, LimitError
 from ..compression.inflate import InflateError
 from ..compression.seek_points import WINDOW_SIZE, aligned_start, inflate_between
-from .index.file_format import FileIndex, InvalidIndex
+from .index.file_format import FileIndex
 from .packing import unpacked
 
 
@@ -54,7 +55,7 @@ def _inflated_from(
     point = int(index.points["inflated"].searchsorted(start, "right"))
     window, at, bits, position = None, 0, 0, 0
     if point and file.has_ranges:
-        with suppress(InvalidIndex):
+        with suppress(InvalidArrays):
             window = index.window(point - 1)
             at, position, bits, _ = index.points[point - 1].tolist()
     chunks = _compressed_chunks(file, index, at - bool(bits), end) if file.has_ranges else file.chunks()

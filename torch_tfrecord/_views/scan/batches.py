@@ -10,10 +10,12 @@ from ..._formats.record_spans import Frames
 from ..._schema.columns import Groups, Images, Items
 from ..._schema.parser import Parser
 from ..._schema.slots import Context, misfit
-from .array_file import Arrays
+from ..._storage.array_file import Arrays
 from .wanted import BAD, Key, Measured, Wanted
 
 _NATIVE_OUTPUTS = ("kinds", "counts", "pieces", "items", "item_sizes", "row_sizes")
+_SMALL_BYTES = 64
+_SMALL_SHARE = 0.1
 
 
 def scan_batch(requests: list[Wanted], frames: Frames) -> Arrays:
@@ -49,6 +51,13 @@ def scan_leniently(requests: list[Wanted], frames: Frames) -> Iterator[Arrays]:
                     part[:row],
                 ]
                 todo += [each for each in rest if len(each)]
+
+
+def small_among(keys: list[Key], sample: Frames, record_bytes: int) -> list[Key]:
+    """The requests whose values are worth keeping, since they would not be a copy of the data."""
+    most_bytes = len(sample) * max(_SMALL_BYTES, _SMALL_SHARE * record_bytes)
+    scanned = _scan_keys(keys, sample)
+    return [key for key, arrays in zip(keys, scanned) if arrays["items"].nbytes <= most_bytes]
 
 
 def blank(requests: list[Wanted], count: int, kinds: int = BAD) -> Arrays:

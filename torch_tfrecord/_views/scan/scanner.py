@@ -14,11 +14,12 @@ from ..._base.concurrency import Pool
 from ..._base.faults import warn
 from ..._formats.tfrecord.store import RecordStore
 from ..._order.runs import offsets_from
+from ..._storage.array_cache import Table
+from ..._storage.array_file import Arrays
+from ..._storage.cache_folder import digest_of
 from ..._storage.resources import usable_cores
-from .array_file import Arrays
 from .batches import blank
 from .scan_files import FileScan
-from .tables import Table
 from .wanted import Key, Wanted, piece_counts
 
 _log = logging.getLogger("torch_tfrecord.scan")
@@ -35,14 +36,17 @@ class Scanner:
     """The files to scan. The records of the others seem empty."""
     extras: tuple[Wanted, ...] = ()
     """Cheap requests that any read of a file answers as well, to spare a later one."""
+    if_small: tuple[Key, ...] = ()
+    """Requests that a read of a remote or compressed file answers as well, where their values are small."""
 
     def tables(self, requests: Sequence[Wanted], *, writable: bool = False) -> list[Table]:
         """Each has its request's arrays over all the files, and with `pieces` also `piece_offsets`."""
         files = [(file.identity, file.size, file.version) for file in self.store.files]
         limits = self.lenient and repr(self.store.limits)
-        identity = files, self.store.catalog.first_ids.tolist(), self.numbers, limits
+        identity = digest_of(files, self.store.catalog.first_ids.tolist(), self.numbers, limits)
+        names = [file.name for file in self.store.files]
         tables = [
-            Table("columns", (identity, wanted.names), partial(self._parts, wanted), writable=writable)
+            Table("columns", (identity, wanted.names), partial(self._parts, wanted), names, writable=writable)
             for wanted in requests
         ]
         missing = [(wanted, table) for wanted, table in zip(requests, tables) if not table.stored()]
@@ -50,7 +54,7 @@ class Scanner:
         if missing:
             scans = self._scanned([wanted for wanted, _ in missing])
             for wanted, table in missing:
-                table.build(self._joined(wanted, scans))
+                table.load(partial(self._joined, wanted, scans))
         return tables
 
     def _parts(self, wanted: Wanted) -> Iterator[Arrays]:
@@ -61,7 +65,7 @@ class Scanner:
         if has_pieces:
             yield {"piece_offsets": np.zeros(1, np.int64)}
         for number, count in enumerate(np.diff(self.store.catalog.first_ids).tolist()):
-            found = _arrays_of(scans[number], wanted) if number in scans else blank([wanted], count, kinds=0)
+            found = scans[number].arrays([wanted]) if number in scans else blank([wanted], count, kinds=0)
             part = {part: found[name] for part, name in wanted.names.items()}
             if isinstance(wanted, Key) and has_pieces:
                 ends = offsets_from(piece_counts(part["kinds"], part["counts"], wanted.is_list)) + pieces
@@ -75,18 +79,13 @@ class Scanner:
             pool.map(lambda scan: scan.adopt_sidecar(requests), todo)
         if todo := [scan for scan in todo if scan.lacks(requests)]:
             with closing(self.store):
-                _read_all(todo, requests, list(self.extras))
+                _read_all(todo, requests, list(self.extras), self.if_small)
         return scans
 
 
-def _arrays_of(scan: FileScan, wanted: Wanted) -> Arrays:
-    # Another process may have cleared the cache since the file was scanned.
-    while len(found := scan.cached([wanted])) < len(wanted.names):
-        scan.complete([wanted], 1, int)
-    return found
-
-
-def _read_all(scans: list[FileScan], requests: list[Wanted], extras: list[Wanted]) -> None:
+def _read_all(
+    scans: list[FileScan], requests: list[Wanted], extras: list[Wanted], if_small: Sequence[Key]
+) -> None:
     from tqdm import tqdm
 
     total, began = sum(scan.file.size for scan in scans), time.monotonic()
@@ -102,10 +101,14 @@ def _read_all(scans: list[FileScan], requests: list[Wanted], extras: list[Wanted
     _log.info("Scanning %d files of %d bytes for %s", len(scans), total, keys)
     bar = tqdm(desc="Scanning", total=total, unit="B", unit_scale=True, delay=2, leave=False, disable=None)
     each = -(-threads // len(scans))
+
+    def complete(scan: FileScan) -> None:  # The arrays are dropped, since each mapping holds a file open.
+        scan.complete(requests + extras, each, bar.update, if_small)
+
     with closing(bar), Pool(threads, "scan") as pool:
         # Each rank takes the files in another order, so that they share the work rather than queue.
         order = random.Random().sample(range(len(scans)), len(scans))
-        futures = {n: pool.submit(scans[n].complete, requests + extras, each, bar.update) for n in order}
+        futures = {n: pool.submit(complete, scans[n]) for n in order}
         for number in range(len(scans)):
             futures[number].result()
     _log.info("Scanned %d files in %.1f s", len(scans), time.monotonic() - began)

@@ -68,6 +68,10 @@ def _dtype_of(part: str) -> str:
     return "uint8" if part == "kinds" else "uint32"
 
 
+def names_of(requests: list[Wanted]) -> set[str]:
+    return {name for wanted in requests for name in wanted.names.values()}
+
+
 def merged(requests: list[Wanted]) -> list[Wanted]:
     """With one request for each key, unless its values are wanted as several kinds."""
     result: dict[object, Wanted] = {}

@@ -3,23 +3,25 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from ...._base.concurrency import Pool
 from ...._base.faults import FileChangedError, Location
+from ...._storage.array_cache import CacheEntry
+from ...._storage.array_file import InvalidArrays
 from ...._storage.files import File
 from ...._storage.fingerprints import fingerprint_of
 from ....errors import FormatError
 from ..detection import detect_compression
 from ..framing import FRAMING_SIZE
-from .file_format import FileIndex, InvalidIndex
+from .file_format import FileIndex
 from .indexer import Indexer
-from .offset_table import load_table
+from .scan import Scan
 from .sidecars import sidecar_names
 
 _STEP = 1 << 16
+_FEWEST_CACHED_OFFSETS = 8 << 10
 
 
 class Catalog:
@@ -50,7 +52,7 @@ class Catalog:
         self.counts_are_sure = sum(file.size for file in files) - FRAMING_SIZE * self.count == payload_bytes
         self._table_starts = np.cumsum([0, *(index.count + 1 if index else 0 for index in self.indexes)])
         self._table: np.ndarray | None = None
-        self._table_is_stored = False
+        self._table_entry: CacheEntry | None = None
         table = self.table()
         steps = (np.diff(table[at : at + _STEP + 1]).max(initial=0) for at in range(0, len(table), _STEP))
         self.largest_record = int(max(steps, default=0))
@@ -63,8 +65,8 @@ class Catalog:
         totals = [index.data_size if index else file.size for file, index in zip(files, self.indexes)]
         self._averages = np.array([total // max(1, n) for total, n in zip(totals, self.counts)], np.int64)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_table": None if self._table_is_stored else self._table}
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_table": None if self._table_entry else self._table}
 
     @property
     def count(self) -> int:
@@ -81,9 +83,20 @@ class Catalog:
         return fingerprint_of(self.files, self.counts)
 
     def table(self) -> np.ndarray:
+        """Each indexed file's `count + 1` offsets in turn.
+
+        Processes map one table rather than each file's index, because every mapping holds a file open.
+        """
         if self._table is None:
-            names = [file.identity for file in self.files]
-            self._table, self._table_is_stored = load_table(names, self.indexes, self._stored_offsets)
+            crcs = {number: index.offsets_crc for number, index in enumerate(self.indexes) if index}
+            parts = map(self._stored_offsets, crcs)
+            if self._table_starts[-1] < _FEWEST_CACHED_OFFSETS:
+                self._table = np.concatenate([np.empty(0, np.int64), *parts])
+            else:
+                name, version = [file.identity for file in self.files], (crcs, self.counts)
+                sources = [file.name for file in self.files]
+                self._table_entry = self._table_entry or CacheEntry("tables", name, version, sources)
+                self._table = self._table_entry.get(lambda: ({"offsets": part} for part in parts))["offsets"]
         return self._table
 
     def offsets(self, number: int) -> np.ndarray:
@@ -113,7 +126,7 @@ class Catalog:
         if self.indexes[number]:
             offsets = self.offsets(number)
         else:
-            offsets = Indexer(self._indexer.limits, lenient=True).build(file).offsets()
+            offsets = Indexer(self._indexer.limits, lenient=True).build_whole(file)[1].offsets
         return Location(file.name, record, int(offsets[min(record, len(offsets) - 1)]))
 
     def _stored_offsets(self, number: int) -> np.ndarray:
@@ -121,16 +134,20 @@ class Catalog:
         assert index
         try:
             return index.offsets()
-        except InvalidIndex:
-            return self.rebuilt(number).offsets()
+        except InvalidArrays:
+            return self._rebuild(number)[1].offsets
 
     def rebuilt(self, number: int) -> FileIndex:
         """The file's index anew, in place of one that was damaged in the cache or deleted from it."""
-        index, rebuilt = self.indexes[number], self._indexer.build(self.files[number], self.sidecars[number])
-        if index and rebuilt.offsets_crc != index.offsets_crc:
+        return self._rebuild(number)[0]
+
+    def _rebuild(self, number: int) -> tuple[FileIndex, Scan]:
+        former = self.indexes[number]
+        index, scan = self._indexer.build_whole(self.files[number], self.sidecars[number])
+        if former and index.offsets_crc != former.offsets_crc:
             raise FileChangedError.about(self.files[number].name)
-        self.indexes[number] = rebuilt
-        return rebuilt
+        self.indexes[number] = index
+        return index, scan
 
 
 def _is_indexed_or_packed(file: File) -> bool:

@@ -1,134 +1,138 @@
-"""Our binary index, as the cache and the sidecars of compressed files hold it. See docs/formats.md."""
+"""A file's index as named arrays, which the cache and the sidecars of compressed files hold."""
 
-import io
-import json
-import struct
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import TypeVar
 
 import numpy as np
-from crc32c import crc32c
 
+from ...._storage.array_cache import CacheEntry
+from ...._storage.array_file import ArrayReader, Arrays, InvalidArrays, Notes, checked, read_header
 from ...compression.seek_points import POINT, WINDOW_SIZE
 from ..packing import ARRAY_RECORD, PACKINGS, Packing
 from .scan import Chunking, Scan
 
-MAGIC = b"TTRINDEX"
-_VERSION = 1
-_PREFIX = struct.Struct("<8sIII")  # Magic, version, then the size and CRC of the JSON header.
+T = TypeVar("T")
+FIRST_MAGIC = b"TTRINDEX"
+"""Starts the sidecars that releases 0.1.0 and 0.2.0 wrote."""
+_NO_POINTS = np.empty(0, POINT)
 
 
-class InvalidIndex(Exception):
-    """An index is damaged, or describes another file."""
+def as_arrays(scan: Scan) -> tuple[Arrays, Notes]:
+    arrays = {
+        "points": scan.points.view(np.uint8),
+        "offsets": scan.offsets.astype("<i8", copy=False),
+        "windows": np.frombuffer(scan.windows, np.uint8),
+    }
+    return arrays, {
+        "compression": scan.compression,
+        "damage": scan.damage,
+        "records": len(scan.offsets) - 1,
+        "bytes": int(scan.offsets[-1]),
+        "chunking": scan.chunking,
+    }
 
 
-def encode_index(scan: Scan, stamp: str) -> bytes:
-    """`stamp` is whatever ties the index to one version of its file."""
-    offsets, points = scan.offsets.astype("<i8", copy=False).tobytes(), scan.points.tobytes()
-    header = json.dumps(
-        {
-            "stamp": stamp,
-            "compression": scan.compression,
-            "damage": scan.damage,
-            "records": len(scan.offsets) - 1,
-            "bytes": int(scan.offsets[-1]),
-            "points": len(scan.points),
-            "offsets_crc": crc32c(offsets),
-            "points_crc": crc32c(points),
-            **({"chunking": scan.chunking} if scan.chunking else {}),
-        }
-    ).encode()
-    prefix = _PREFIX.pack(MAGIC, _VERSION, len(header), crc32c(header))
-    return b"".join((prefix, header, points, offsets, scan.windows))
+def scan_in(stored: ArrayReader) -> Scan:
+    return _checked_scan(stored.notes, *stored.arrays(["points", "offsets", "windows"]).values())
+
+
+def scan_in_first_format(content: bytes, stamp: str) -> Scan:
+    """The header has the same notes. The arrays follow it end to end."""
+
+    def read(start: int, size: int) -> bytes:
+        return content[start : start + size]
+
+    header, start = read_header(read, FIRST_MAGIC, stamp)
+    try:
+        points = checked(read, start, header["points"] * POINT.itemsize, header["points_crc"])
+        offsets = checked(read, start + len(points), 8 * (header["records"] + 1), header["offsets_crc"])
+    except (KeyError, TypeError) as error:
+        raise InvalidArrays("it is damaged") from error
+    windows = np.frombuffer(content, np.uint8)[start + len(points) + len(offsets) :]
+    return _checked_scan(header, np.frombuffer(points, np.uint8), np.frombuffer(offsets, "<i8"), windows)
+
+
+def _checked_scan(notes: Notes, points: np.ndarray, offsets: np.ndarray, windows: np.ndarray) -> Scan:
+    """A sidecar comes from elsewhere, and its checksums show only that it is as it was written."""
+    try:
+        compression = notes["compression"]
+        chunking = Chunking(*notes["chunking"]) if compression == ARRAY_RECORD else None
+        scan = Scan(offsets, compression, notes["damage"], points.view(POINT), windows.tobytes(), chunking)
+        is_covered = chunking or (offsets[0] == 0 and offsets[-1] == notes["bytes"])
+    except (ValueError, KeyError, TypeError, IndexError) as error:
+        raise InvalidArrays("it is damaged") from error
+    if compression not in (None, *PACKINGS):
+        raise InvalidArrays("it is damaged, or from a later release")
+    if offsets.dtype != "<i8" or not is_covered or (np.diff(offsets) < 0).any():
+        raise InvalidArrays("its offsets do not cover the file in order")
+    for point, crc in enumerate(scan.points["window_crc"].tolist() if _has_windows(compression) else ()):
+        checked(lambda start, size: scan.windows[start : start + size], point * WINDOW_SIZE, WINDOW_SIZE, crc)
+    return scan
+
+
+def _has_windows(compression: Packing | None) -> bool:
+    """Whether a block can refer to the data before it."""
+    return compression in ("gzip", "zlib")
 
 
 @dataclass(slots=True)
 class FileIndex:
-    """The small part of a stored index. Offsets and windows stay in storage until they are needed."""
+    """The small part of a cached index. Offsets and windows stay in the cache until they are needed.
 
-    stored: str | bytes
-    """A path, or the encoded index itself."""
+    Its methods raise `InvalidArrays` if the entry was damaged or deleted since.
+    """
+
+    entry: CacheEntry
     compression: Packing | None
     damage: str | None
     count: int
     data_size: int
     points: np.ndarray
-    offsets_at: int
     offsets_crc: int
     chunking: Chunking | None = None
 
     @classmethod
-    def load(cls, stored: str | bytes, stamp: str) -> "FileIndex":
-        try:
-            with _open(stored) as stream:
-                magic, version, size, crc = _PREFIX.unpack(stream.read(_PREFIX.size))
-                if (magic, version) != (MAGIC, _VERSION) or size > 1 << 16:
-                    raise InvalidIndex("it is damaged, or from a later release")
-                header = json.loads(_read_checked(stream, size, crc))
-                if header["stamp"] != stamp or header["compression"] not in (None, *PACKINGS):
-                    raise InvalidIndex("it was made for another version of the file")
-                points = _read_checked(stream, header["points"] * POINT.itemsize, header["points_crc"])
-                chunking = Chunking(*header["chunking"]) if header["compression"] == ARRAY_RECORD else None
-                return cls(
-                    stored,
-                    header["compression"],
-                    header["damage"],
-                    header["records"],
-                    chunking.data_size if chunking else header["bytes"],
-                    np.frombuffer(points, POINT) if points else _NO_POINTS,
-                    stream.tell(),
-                    header["offsets_crc"],
-                    chunking,
-                )
-        except (OSError, struct.error, ValueError, KeyError, TypeError) as error:
-            raise InvalidIndex("it is damaged") from error
+    def read(cls, entry: CacheEntry, stored: ArrayReader) -> "FileIndex":
+        notes, points = stored.notes, stored.array("points")
+        chunking = notes["chunking"] and Chunking(*notes["chunking"])
+        return cls(
+            entry,
+            notes["compression"],
+            notes["damage"],
+            notes["records"],
+            chunking.data_size if chunking else notes["bytes"],
+            points.view(POINT) if len(points) else _NO_POINTS,
+            stored.crc_of("offsets"),
+            chunking,
+        )
 
     def offsets(self) -> np.ndarray:
-        return np.frombuffer(self._part(self.offsets_at, 8 * (self.count + 1), self.offsets_crc), "<i8")
+        def read(stored: ArrayReader) -> np.ndarray | None:
+            return stored.array("offsets") if stored.crc_of("offsets") == self.offsets_crc else None
+
+        return _required(self.entry.load(read))
 
     def window(self, point: int) -> bytes:
-        """Empty where blocks do not refer to earlier ones."""
-        if self.compression not in ("gzip", "zlib"):
+        if not _has_windows(self.compression):
             return b""
-        at = self.offsets_at + 8 * (self.count + 1) + point * WINDOW_SIZE
-        return self._part(at, WINDOW_SIZE, int(self.points[point]["window_crc"]))
+        place = point * WINDOW_SIZE, WINDOW_SIZE, int(self.points[point]["window_crc"])
+        return _required(self.entry.load(lambda stored: stored.part("windows", *place)))
 
     def can_seek(self, offset: int) -> bool:
-        """Whether the window that leads to this inflated offset is still sound in storage."""
+        """Whether the window that leads to this inflated offset is still sound in the cache."""
         try:
             point = int(self.points["inflated"].searchsorted(offset, "right"))
             if point:
                 self.window(point - 1)
-        except InvalidIndex:
+        except InvalidArrays:
             return False
         return True
 
     def as_scan(self) -> Scan:
-        offsets = self.offsets()
-        is_covered = self.chunking or (offsets[0] == 0 and offsets[-1] == self.data_size)
-        if not is_covered or (np.diff(offsets) < 0).any():
-            raise InvalidIndex("its offsets do not cover the file in order")
-        windows = b"".join(map(self.window, range(len(self.points))))
-        return Scan(offsets, self.compression, self.damage, self.points, windows, self.chunking)
-
-    def _part(self, start: int, size: int, crc: int) -> bytes:
-        try:
-            with _open(self.stored) as stream:
-                stream.seek(start)
-                return _read_checked(stream, size, crc)
-        except OSError as error:
-            raise InvalidIndex("it can no longer be read") from error
+        return _required(self.entry.load(scan_in))
 
 
-_NO_POINTS = np.empty(0, POINT)
-
-
-def _open(stored: str | bytes) -> BinaryIO:
-    return open(stored, "rb") if isinstance(stored, str) else io.BytesIO(stored)
-
-
-def _read_checked(stream: BinaryIO, size: int, crc: int) -> bytes:
-    data = stream.read(size)
-    if len(data) != size or crc32c(data) != crc:
-        raise InvalidIndex("it is damaged")
-    return data
+def _required(found: T | None) -> T:
+    if found is None:
+        raise InvalidArrays("it is no longer in the cache")
+    return found

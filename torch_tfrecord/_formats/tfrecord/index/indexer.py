@@ -12,13 +12,14 @@ from functools import partial
 from ...._base.concurrency import Pool
 from ...._base.faults import warn
 from ...._base.limits import Limits
-from ...._storage.cache_folder import building, cache_root, digest_of, replacing
+from ...._storage.array_cache import CacheEntry
+from ...._storage.array_file import InvalidArrays
 from ...._storage.downloads import confirmed
 from ...._storage.files import File
 from ...._storage.names import is_url, local_path
 from ...._storage.paths import Paths, StorageOptions, open_file
 from ....errors import CorruptRecordError, FormatError
-from .file_format import FileIndex, InvalidIndex, encode_index
+from .file_format import FileIndex, as_arrays
 from .scan import Progress, Scan, scan_file
 from .sidecars import read_sidecar, sidecar_names, sidecars_beside
 
@@ -44,35 +45,30 @@ class Indexer:
         return [index for index in indexes if index is not None]
 
     def cached(self, file: File, sidecar: File | None = None) -> FileIndex | None:
-        for is_damaged in False, True:
-            with suppress(InvalidIndex):
-                index = FileIndex.load(_entry_path(file), _stamp(file, sidecar, is_damaged))
-                if index.damage and not (file.is_local or is_damaged):
-                    return None
-                if index.damage and not self.lenient:
-                    raise CorruptRecordError(file.name + index.damage)
-                return index
-        return None
+        entry = _entry_of(file, sidecar)
+        index = entry.load(partial(FileIndex.read, entry))
+        if index and index.damage and not self.lenient:
+            raise CorruptRecordError(file.name + index.damage)
+        return index
 
     def build(self, file: File, sidecar: File | None = None, progress: Progress = int) -> FileIndex:
         """The file's index, made now unless the cache has a sound one."""
-        with building(_entry_path(file)):
-            with suppress(InvalidIndex):
+        return self.build_whole(file, sidecar, progress)[0]
+
+    def build_whole(
+        self, file: File, sidecar: File | None = None, progress: Progress = int
+    ) -> tuple[FileIndex, Scan]:
+        """The same with all its content, which the cache may have lost by the time that it is asked."""
+        with _entry_of(file, sidecar).building():
+            with suppress(InvalidArrays):
                 if index := self.cached(file, sidecar):
-                    index.as_scan()
-                    return index
-            return self.keep(file, _from_sidecar(file, sidecar) or self._scan(file, progress), sidecar)
+                    return index, index.as_scan()
+            scan = _from_sidecar(file, sidecar) or self._scan(file, progress)
+            return self.keep(file, scan, sidecar), scan
 
     def keep(self, file: File, scan: Scan, sidecar: File | None = None) -> FileIndex:
-        """Puts a scan in the cache, or in memory where that is not writable."""
-        path, stamp = _entry_path(file), _stamp(file, sidecar, bool(scan.damage))
-        encoded = encode_index(scan, stamp)
-        try:
-            with replacing(path) as stream:
-                stream.write(encoded)
-            return FileIndex.load(path, stamp)
-        except (OSError, InvalidIndex):
-            return FileIndex.load(encoded, stamp)
+        entry, (arrays, notes) = _entry_of(file, sidecar), as_arrays(scan)
+        return entry.store([arrays], partial(FileIndex.read, entry), notes)
 
     def _scan(self, file: File, progress: Progress) -> Scan:
         scan = partial(
@@ -133,14 +129,9 @@ def _find_in(folder: str, file: File, options: StorageOptions) -> File:
     raise FileNotFoundError(f"the index folder has none of {', '.join(sidecar_names(file))}")
 
 
-def _entry_path(file: File) -> str:
-    return os.path.join(cache_root(), "indexes", digest_of(file.identity))
-
-
-def _stamp(file: File, sidecar: File | None, is_damaged: bool) -> str:
-    """Version 0.1 believed the damage that one download showed, so confirmed damage has another stamp."""
-    stamp = digest_of(file.size, file.version, sidecar and (sidecar.identity, sidecar.version))
-    return f"{stamp}-confirmed" if is_damaged and not file.is_local else stamp
+def _entry_of(file: File, sidecar: File | None) -> CacheEntry:
+    version = file.size, file.version, sidecar and (sidecar.identity, sidecar.version)
+    return CacheEntry("indexes", file.identity, version, [file.name])
 
 
 def _from_sidecar(file: File, named: File | None) -> Scan | None:
@@ -149,7 +140,7 @@ def _from_sidecar(file: File, named: File | None) -> Scan | None:
             scan = read_sidecar(file, sidecar)
             _log.debug("Took the index of %s from %s", file.name, sidecar.name)
             return scan
-        except InvalidIndex as error:
+        except InvalidArrays as error:
             message = f"{sidecar.name} is not an index of {file.name}: {error}"
             if named:
                 raise FormatError(message) from None

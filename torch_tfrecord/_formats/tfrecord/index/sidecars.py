@@ -7,10 +7,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ...._storage.array_file import MAGIC, ArrayReader, InvalidArrays, encode_arrays
 from ...._storage.files import File
 from ...._storage.fingerprints import content_stamp
 from ..framing import FRAMING_SIZE, HEADER_SIZE, payload_length
-from .file_format import MAGIC, FileIndex, InvalidIndex, encode_index
+from .file_format import FIRST_MAGIC, as_arrays, scan_in, scan_in_first_format
 from .scan import Scan
 
 
@@ -29,29 +30,32 @@ def sidecars_beside(file: File) -> Iterator[File]:
 def encode_sidecar(file: File, scan: Scan) -> tuple[str, bytes]:
     """The suffix to add to the file's name, and the content."""
     if scan.compression:
-        return ".index", encode_index(scan, content_stamp(file))
+        arrays, notes = as_arrays(scan)
+        return ".index", encode_arrays(arrays, content_stamp(file), notes)
     lines = zip(scan.offsets.tolist(), np.diff(scan.offsets).tolist())
     return ".idx", "".join(f"{offset} {size}\n" for offset, size in lines).encode()
 
 
 def read_sidecar(file: File, sidecar: File) -> Scan:
-    """Raises `InvalidIndex` unless the sidecar describes this file."""
+    """Raises `InvalidArrays` unless the sidecar describes this file."""
     content = sidecar.read_all()
     if content.startswith(MAGIC):
-        return FileIndex.load(content, content_stamp(file)).as_scan()
+        return scan_in(ArrayReader.of_bytes(content, content_stamp(file)))
+    if content.startswith(FIRST_MAGIC):
+        return scan_in_first_format(content, content_stamp(file))
     try:
         with warnings.catch_warnings(action="ignore"):  # NumPy warns of a file with no lines.
             lines = np.loadtxt(io.StringIO(content.decode("utf-8-sig"), None), np.int64, ndmin=2)
         starts, sizes = lines.T if len(lines) else np.empty((2, 0), np.int64)
     except ValueError:
-        raise InvalidIndex('expected lines of "offset length"') from None
+        raise InvalidArrays('expected lines of "offset length"') from None
     offsets = np.append(starts, file.size)
     if offsets[0] != 0 or (sizes < FRAMING_SIZE).any() or (np.diff(offsets) != sizes).any():
-        raise InvalidIndex(f"its records do not cover the file's {file.size:,} bytes end to end")
+        raise InvalidArrays(f"its records do not cover the file's {file.size:,} bytes end to end")
     # Reads check every header against the index. A sample here turns most faults into a rescan instead.
     checks = min(len(starts), 64 if file.is_local else 2) * file.has_ranges
     with file.opened() as read:
         for record in np.linspace(0, len(starts) - 1, checks).astype(int).tolist():
             if payload_length(read(int(starts[record]), HEADER_SIZE)) != sizes[record] - FRAMING_SIZE:
-                raise InvalidIndex(f"record {record} is not where it says")
+                raise InvalidArrays(f"record {record} is not where it says")
     return Scan(offsets)
