@@ -14,6 +14,11 @@ __all__ = [
 ]
 
 
+def printable(text: str) -> str:
+    """With control characters escaped, so that a file cannot send commands to a terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 class TFRecordError(Exception):
     """Base of every error about the contents of a file.
 
@@ -26,6 +31,9 @@ class TFRecordError(Exception):
         ...     print(error)
         /...data.tfrecord: record 100 at byte offset ...
     """
+
+    def __str__(self) -> str:
+        return "\n".join(map(printable, super().__str__().split("\n")))
 
 
 class CorruptRecordError(TFRecordError):

@@ -9,6 +9,7 @@ import tarfile
 import threading
 import zlib
 
+import fsspec
 import numpy as np
 import pytest
 import torch
@@ -197,3 +198,49 @@ def test_a_subset_resumes_with_the_same_crops(folder):
     with pytest.raises(ValueError, match="other data"):
         other.load_state_dict(loader.state_dict())
     assert next(iter(loader))[0].equal(next(iter(resumed))[0])
+
+
+@pytest.fixture
+def marked(tmp_path):
+    """Batch files whose label says whether a record is of the test set."""
+    (folder := tmp_path / "marked").mkdir()
+    for name in [*(f"data_batch_{n}.bin" for n in range(1, 6)), "test_batch.bin"]:
+        np.full((2, 3073), name.startswith("test"), np.uint8).tofile(folder / name)
+    return folder
+
+
+def test_train_chooses_among_the_files_of_a_glob_or_a_remote_folder(marked):
+    fsspec.filesystem("memory").put(str(marked), remote := f"memory://{marked.parent.name}", recursive=True)
+    for root in f"{marked}/*.bin", f"{remote}/*.bin", remote:
+        assert ttr.CifarBinaryDataset(root).targets == [0] * 10
+        assert ttr.CifarBinaryDataset(root, train=False).targets == [1] * 2
+        assert ttr.tools.inspect(root).splits == {"train": 10, "test": 2}
+    assert ttr.CifarBinaryDataset(f"{marked}/data_batch_[12].bin").targets == [0] * 4
+    assert ttr.CifarBinaryDataset(f"{marked}/test*").targets == [1] * 2
+    assert ttr.CifarBinaryDataset(sorted(marked.iterdir())).targets == [0] * 10 + [1] * 2
+    with pytest.raises(FileNotFoundError, match="only training files"):
+        ttr.CifarBinaryDataset(f"{marked}/data_*", train=False)
+
+
+TEN = [f"class{n}" for n in range(10)]
+
+
+@pytest.mark.parametrize("lines", [[*TEN, "", " "], ["\ufeff" + TEN[0], *TEN[1:]], ["", *TEN], TEN[:2]])
+def test_class_names_as_people_save_them(marked, lines):
+    (marked / "batches.meta.txt").write_bytes("\r\n".join(lines).encode())
+    assert ttr.CifarBinaryDataset(marked, train=False).classes[:2] == TEN[:2]
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        (["# names", *TEN], "line 1: .* a comment"),
+        (["name", *TEN], "found 11; line 1 is 'name'"),
+        ([TEN[0], "", *TEN[2:]], "line 2: .* a blank line"),
+        (TEN[:1], "found 1"),
+    ],
+)
+def test_class_names_that_would_shift_are_refused(marked, lines, cause):
+    (marked / "batches.meta.txt").write_text("\n".join(lines))
+    with pytest.raises(ttr.FormatError, match=cause):
+        ttr.CifarBinaryDataset(marked, train=False)

@@ -144,10 +144,3 @@ def test_no_file_comes_twice_or_in_a_chance_order(tmp_path):
     write_ids(tmp_path / "a" / "b", [1] * 9)
     for files in tmp_path / "**" / "**", set(map(str, tmp_path.rglob("part-*"))):
         assert ids_of(ttr.TFRecordDataset(files, ID)) == list(range(9))
-
-
-def test_a_folder_with_missing_shards_warns(tmp_path):
-    write(tmp_path / "train", [b"a", b"b", b"c"], max_shard_bytes=1)
-    (tmp_path / "train-00001-of-00003").unlink()
-    with pytest.warns(UserWarning, match="only 2 of the shards"):
-        assert list(ttr.read_records(tmp_path)) == [b"a", b"c"]

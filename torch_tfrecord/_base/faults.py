@@ -4,11 +4,7 @@ import warnings
 from typing import NamedTuple, SupportsInt
 
 from ..errors import CorruptRecordError, TFRecordError, TFRecordWarning
-
-
-def printable(text: str) -> str:
-    """With control characters escaped, so that a file cannot send commands to a terminal."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+from ..errors import printable as printable
 
 
 def warn(message: str, stacklevel: int = 1) -> None:
@@ -24,7 +20,7 @@ class Location(NamedTuple):
     offset: int
 
     def __str__(self) -> str:
-        return f"{self.path}: record {self.record} at byte offset {self.offset}"
+        return f"{printable(self.path)}: record {self.record} at byte offset {self.offset}"
 
 
 class RowFault(Exception):

@@ -140,7 +140,7 @@ def _executor(workers: int | None, scheduler: str | None) -> Iterator[Executor |
 
 
 files = click.argument("files", nargs=-1, required=True)
-split = click.option("--split", help="Of a CIFAR or TFDS folder. Default: train.")
+split = click.option("--split", help="Of a folder that has several. Default: train.")
 force = click.option("--force", is_flag=True, help="Overwrite what is in the way.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 at = click.option("--at", default=0, help="The first record's number, from 0; negative counts from the end.")

@@ -41,11 +41,12 @@ def opened(files: Paths, split: str | None, options: StorageOptions, limits: Lim
         dataset = CifarBinaryDataset(found.cifar_root(split), split != "test", **shared)
     elif found.kind == "tfds":
         report = inspect(files, split=split, sample=1, **shared)
-        dataset = load_tfds(found.folder or "", split or found.default_split(found.tfds().splits), **shared)
+        dataset = load_tfds(found.folder or "", found.chosen_split(split), **shared)
     else:
-        report, features = inspect_records(found, found.record_files(split), _SAMPLED_RECORDS)
+        report, features = inspect_records(found, split, _SAMPLED_RECORDS)
         shared["on_error"] = "skip" if report.damage else "raise"
-        dataset = TFRecordDataset(files, features or None, parse=None if features else bytes, **shared)
+        paths = found.readable_paths(split)[0]
+        dataset = TFRecordDataset(paths, features or None, parse=None if features else bytes, **shared)
     if not dataset.num_records:
         raise FormatError(f"{report.files[0]}: there are no records to read")
     return dataset, report.code.rpartition("batch = ")[0]

@@ -18,8 +18,10 @@ from .._base.faults import warn
 from .._base.limits import Limits
 from .._storage.cache_folder import replacing
 from .._storage.files import File, MemoryFile
-from .._storage.names import local_path
-from .._storage.paths import Paths, StorageOptions, find_files
+from .._storage.folders import Selection
+from .._storage.names import local_path, shown
+from .._storage.paths import Paths, StorageOptions, select_files
+from .._storage.splits import is_held_out, split_named_in
 from .._storage.text import read_names
 from ..errors import CorruptRecordError, FormatError
 from .compression.inflate import LIBRARY_ERRORS
@@ -78,6 +80,7 @@ CIFAR100 = Variant(
     "58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec",
 )
 VARIANTS = (CIFAR10, CIFAR100)
+BATCH_NAMES = {name for variant in VARIANTS for name in (*variant.train_files, variant.test_file)}
 
 
 @dataclass(frozen=True)
@@ -91,24 +94,41 @@ class Cifar:
 
 
 def open_cifar(root: Paths, train: bool, limits: Limits, storage_options: StorageOptions = None) -> Cifar:
-    """`root` is the batch folder, its parent, the archive, or named files, which ignore `train`."""
+    """`root` is the batch folder, its parent, the archive or a glob; or named files, which ignore `train`."""
     if isinstance(root, str | os.PathLike) and os.path.isdir(folder := local_path(os.fspath(root))):
         root = _paths_in(folder, train)
-    files = find_files(root, storage_options)
+    selections = select_files(root, storage_options)
+    files = [file for selection in selections for file in selection.files]
     if len(files) == 1 and (members := _archive_members(files[0], train, limits)) is not None:
-        files = [members[name] for name in _split_names(list(members), train, files[0].name)]
+        files = [members[name] for name in _split_names(list(members), train, shown(files[0].name))]
         beside = members.get
     else:
-        if not train and not any("test" in os.path.basename(file.name) for file in files):
+        if len(selections) == 1 and selections[0].kind != "file":
+            files = _chosen(selections[0], train)
+        elif not train and not any(map(is_test_file, files)):
             warn("train=False has no effect on files that are named", stacklevel=3)
         beside = files[0].beside  # type: ignore[assignment]
         files = [uncompressed(file, limits) for file in files]
     variant = _variant_of(files)
     store = FixedLengthStore(files, variant.record_bytes)
-    names = [
-        _class_names(beside(name), count) for name, count in zip(variant.name_files, variant.class_counts)
-    ]
-    return Cifar(variant, store, _checked_labels(store, variant), names)
+    labels = _checked_labels(store, variant)
+    names = list(map(_class_names, map(beside, variant.name_files), variant.class_counts, labels.T))
+    return Cifar(variant, store, labels, names)
+
+
+def is_test_file(file: File) -> bool:
+    """Whether its name has a word such as "test" or "val"."""
+    return is_held_out(split_named_in(os.path.basename(file.name)))
+
+
+def _chosen(selection: Selection, train: bool) -> list[File]:
+    """The files of a glob or a remote folder that `train` means. If all are of one split, all are meant."""
+    by_name, where = {os.path.basename(file.name): file for file in selection.files}, shown(selection.path)
+    if selection.kind == "folder" and BATCH_NAMES.intersection(by_name):
+        return [by_name[name] for name in _split_names(list(by_name), train, where)]
+    if not train and by_name.keys() <= {*CIFAR10.train_files, *CIFAR100.train_files}:
+        raise FileNotFoundError(f"{where} matches only training files; name their folder, or pass train=True")
+    return [file for file in selection.files if is_test_file(file) != train] or selection.files
 
 
 def is_present(root: str) -> bool:
@@ -142,14 +162,14 @@ def download(variant: Variant, path: str, base_url: str | None = None) -> None:
 
 def _paths_in(folder: str, train: bool) -> list[str]:
     names = sorted(os.listdir(folder))
-    if not any(name in names for variant in VARIANTS for name in (*variant.train_files, variant.test_file)):
+    if not BATCH_NAMES.intersection(names):
         found = [next((name for name in (v.folder, v.archive) if name in names), None) for v in VARIANTS]
         if all(found):
-            raise ValueError(f"{folder} holds both {found[0]} and {found[1]}; name one of them")
+            raise ValueError(f"{shown(folder)} holds both {found[0]} and {found[1]}; name one of them")
         if inner := found[0] or found[1]:
             path = os.path.join(folder, inner)
             return _paths_in(path, train) if os.path.isdir(path) else [path]
-    return [os.path.join(folder, name) for name in _split_names(names, train, folder)]
+    return [os.path.join(folder, name) for name in _split_names(names, train, shown(folder))]
 
 
 def _split_names(names: Sequence[str], train: bool, where: str) -> list[str]:
@@ -240,7 +260,13 @@ def _checked_labels(store: FixedLengthStore, variant: Variant) -> np.ndarray:
     return labels
 
 
-def _class_names(file: File | None, count: int) -> list[str]:
+def _class_names(file: File | None, count: int, labels: np.ndarray) -> list[str]:
     if file is None:
         return list(_CIFAR10_CLASSES) if count == 10 else [str(label) for label in range(count)]
-    return read_names(file)
+    names = read_names(file, count)
+    if not labels.max(initial=0) < len(names) <= count:  # Other data in this layout may have fewer classes.
+        raise FormatError(
+            f"{file.name}: expected {count} lines with a class name each, found {len(names)}"
+            + (f"; line 1 is {names[0][:40]!r}" if names else "")
+        )
+    return names

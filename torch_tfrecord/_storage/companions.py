@@ -1,14 +1,15 @@
 """Tells data from what lies beside it in a folder: a job's markers, documents and checksums."""
 
 import json
+import logging
 import os
 import re
 from collections import defaultdict
 
 from .._base.concurrency import Pool
-from .._base.faults import warn
 from ..errors import FormatError
 from .files import File
+from .names import TEXT_SUFFIXES, shown
 
 _NAME = re.compile(
     r"(readme|licen[cs]e|notice|citation|changelog|md5sums|sha\d+sums|checksums?)(\..*)?|.*_\$folder\$"
@@ -23,6 +24,25 @@ _CONTENT = re.compile(
     re.DOTALL,
 )
 _MARKER = re.compile(r"_(started|committed)_(\w+)")
+_TEXTS_SAMPLED = 16
+_log = logging.getLogger("torch_tfrecord.files")
+
+
+def starts_like_a_record(file: File) -> bool:
+    """A TFRecord file starts with a length in 8 bytes, of which the last are zero, and then a checksum."""
+    head = file.read(0, 12)
+    return file.size > 16 and not any(head[4:8]) and any(head[8:])
+
+
+def without_text(files: list[File]) -> list[File]:
+    """Without the `.json` and `.txt` files, but for any that hold records under such a name."""
+    texts = [file for file in files if file.name.lower().endswith(TEXT_SUFFIXES)]
+    with Pool(16, "find") as pool:
+        # Some folders have a text file for each of thousands of shards, so a sample is looked at first.
+        if any(pool.map(starts_like_a_record, texts[:: len(texts) // _TEXTS_SAMPLED + 1])):
+            texts = [file for file, found in zip(texts, pool.map(starts_like_a_record, texts)) if not found]
+    unwanted = set(texts)
+    return [file for file in files if file not in unwanted]
 
 
 def has_companion_name(name: str) -> bool:
@@ -76,8 +96,7 @@ def _uncommitted(companions: list[File], paths: set[str]) -> set[str]:
         if (folder, name) in removed or (job and name not in added.get((folder, job[1]), [name])):
             found.add(path)
     if found:
-        message = (
-            f"leaving out {len(found)} uncommitted or overwritten Databricks parts, such as {min(found)}"
+        _log.info(
+            "Leaving out %d uncommitted or overwritten parts, such as %s", len(found), shown(min(found))
         )
-        warn(message)
     return found

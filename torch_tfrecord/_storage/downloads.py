@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from .files import File, LocalFile
+from .names import shown
 
 _Result = TypeVar("_Result")
 _MOST_DOWNLOADS = 4
@@ -41,6 +42,6 @@ def confirmed(file: File, read: Callable[[], _Result], damage_in: Callable[[_Res
         damage = damage_in(result := read())
         if not damage or file.is_local or damage in seen:
             return result
-        _log.warning("%s: found damage; fetching it again, in case it arose on the way", file.name)
+        _log.warning("%s: found damage; fetching it again, in case it arose on the way", shown(file.name))
         seen.append(damage)
-    raise ConnectionError(f"{file.name}: {_MOST_DOWNLOADS} downloads were each damaged in another way")
+    raise ConnectionError(f"{shown(file.name)}: {_MOST_DOWNLOADS} downloads were each damaged in another way")

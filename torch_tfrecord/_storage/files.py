@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from io import BufferedIOBase
+from typing import Literal, NamedTuple
 
 from .._base.faults import FileChangedError
 from ..errors import FormatError
@@ -142,3 +143,14 @@ class MemoryFile(File):
 
     def read(self, start: int, size: int) -> bytes:
         return self.data[start : start + size]
+
+
+class Matches(NamedTuple):
+    """What a disk or a store has for one path, folder or glob."""
+
+    kind: Literal["file", "folder", "glob"]
+    files: list[File]
+    """Sorted, and without those that their names alone rule out."""
+    folders: list[str]
+    has_others: bool = False
+    """Whether anything at all matched."""

@@ -4,58 +4,71 @@ import glob
 import os
 import re
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from itertools import islice
+from typing import Any, Literal, NamedTuple
 
 from .._base.concurrency import Pool
-from .._base.faults import warn
-from .companions import has_companion_name, without_companions
-from .files import File, LocalFile
-from .matches import Matches
-from .names import is_data_folder, is_data_name, is_url, local_path, without_false_steps
-from .shard_sets import check_sets
+from .companions import has_companion_name, starts_like_a_record, without_companions, without_text
+from .files import File, LocalFile, Matches
+from .names import is_data_folder, is_data_name, is_url, local_path, may_be_data, without_false_steps
+from .names import shown as shown
 
-_Options = Mapping[str, Any] | None
-_MOST_LOOKS = 32
+StorageOptions = Mapping[str, Any] | None
+_MOST_FOLDERS, _MOST_FILES = 64, 4  # How far the search for data in subfolders goes.
 
 
-def shown(path: str) -> str:
-    """Without secrets."""
-    if not is_url(path):
-        return path
-    from . import remote
+class Selection(NamedTuple):
+    """The data files that one path, folder or glob matches."""
 
-    return remote.redact(path)
+    kind: Literal["file", "folder", "glob"]
+    path: str
+    files: list[File]
+    left_out: str | None = None
+    """A subfolder that has such data too, if the path leaves open whether that is meant."""
 
 
-def files_at(spec: str, options: _Options) -> list[File]:
-    """A subfolder that has data and is not read is named in a warning, or in the error if nothing is read."""
-    matches = _match(spec, options)
+def files_at(spec: str, options: StorageOptions) -> Selection:
+    """Raises `FileNotFoundError` if there are none, and then names any subfolder that has some."""
+    matches, path = _match(spec, options), spec if is_url(spec) else local_path(spec)
     if matches.kind == "file":
-        return matches.files
-    files, left_out = _gather(matches, options)
+        return Selection("file", path, matches.files)
+    files, folders = _gather(matches, options)
+    files = without_text(files)
     if matches.kind == "glob" and "**" in spec:
-        left_out = []  # The glob has been through them.
-    has_data = not all(has_companion_name(os.path.basename(file.name)) for file in files)
-    if not has_data and matches.kind == "folder" and list(map(_name_of, left_out)) == ["data"]:
-        return files_at(left_out[0], options)  # As in a Hugging Face repository.
-    where = shown(spec if is_url(spec) else local_path(spec))
-    if inner := _first_with_data(left_out, options):
-        advice = (
-            f"name a subfolder such as {shown(inner)}, or read them all with {_glob_below(where, matches)}"
-        )
-        if not has_data:
-            raise FileNotFoundError(f"no data files match {where}, though its subfolders have some; {advice}")
-        warn(f"the subfolders of {where} have data too, and are left out; {advice}")
+        folders = []  # The glob has been through them.
+    if all(has_companion_name(os.path.basename(file.name)) for file in files):
+        if matches.kind == "folder" and list(map(_name_of, folders)) == ["data"]:
+            return files_at(folders[0], options)  # As in a Hugging Face repository.
+        if inner := _first_holding(folders, lambda _: True, options):
+            raise FileNotFoundError(
+                f"no data files match {shown(path)}, though its subfolders have some; name a subfolder "
+                f"such as {shown(inner)}, or read them all with {shown(root_of(matches.kind, path))}/**"
+            )
     if not (files := without_companions(files)):
         detail = " (only folders, hidden files or sidecars; name a file to read it)" * matches.has_others
-        raise FileNotFoundError(f"no data files match {where}{detail}")
-    check_sets(files)
-    return files
+        raise FileNotFoundError(f"no data files match {shown(path)}{detail}")
+    if _name_of(path) == "*":
+        folders = []  # This is how to ask for just the files at the top of a folder.
+    return Selection(matches.kind, path, files, _first_holding(folders, _is_like(files[0]), options))
 
 
-def _gather(matches: Matches, options: _Options) -> tuple[list[File], list[str]]:
+def root_of(kind: str, path: str) -> str:
+    """The folder itself, or that of a glob."""
+    return path.rstrip("/") if kind == "folder" else os.path.dirname(path) or "."
+
+
+def open_file(path: str | os.PathLike[str], storage_options: StorageOptions = None) -> File:
+    """The one file at exactly this path or URL."""
+    if is_url(text := os.fsdecode(path)):
+        from . import remote
+
+        return remote.open_file(text, storage_options)
+    return LocalFile(local_path(text))
+
+
+def _gather(matches: Matches, options: StorageOptions) -> tuple[list[File], list[str]]:
     """The files, with those of a folder's partitions (`date=...`), and the subfolders that gave none."""
     files, folders = list(matches.files), [each for each in matches.folders if is_data_folder(_name_of(each))]
     if matches.kind == "glob":
@@ -70,21 +83,38 @@ def _gather(matches: Matches, options: _Options) -> tuple[list[File], list[str]]
     return files, left_out
 
 
-def _first_with_data(folders: list[str], options: _Options) -> str | None:
-    """Judged by names. In a tree too large to go through, the first that was not looked at."""
+def _is_like(data: File) -> Callable[[File], bool]:
+    """Tells more of this data from what else a subfolder may hold, such as checkpoints and caches."""
+
+    def extension(file: File) -> list[str]:
+        return re.findall(r"\.[a-zA-Z]+", os.path.basename(file.name))[-1:]
+
+    def is_like(file: File) -> bool:
+        if "tfevents" in os.path.basename(file.name):  # TensorBoard's logs are TFRecord files.
+            return False
+        has_same_extension = extension(file) == extension(data) != []
+        return has_same_extension or starts_like_a_record(file) or file.read(0, 2) == data.read(0, 2) != b""
+
+    return is_like
+
+
+def _first_holding(
+    folders: list[str], is_data: Callable[[File], bool], options: StorageOptions
+) -> str | None:
+    """The first of these folders, or of those below them, among whose first files there is data."""
     pending = deque(folders)
-    for _ in range(_MOST_LOOKS):
+    for _ in range(_MOST_FOLDERS):
         if not pending:
-            return None
+            break
         with suppress(PermissionError, FileNotFoundError):
-            names, inner = _listing(folder := pending.popleft(), options)
-            if any(is_data_name(name) and not has_companion_name(name) for name in names):
+            files, inner = _listing(folder := pending.popleft(), options)
+            if any(map(is_data, islice(files, _MOST_FILES))):
                 return folder
             pending += [each for each in inner if is_data_folder(_name_of(each))]
-    return pending[0] if pending else None
+    return None
 
 
-def _match(spec: str, options: _Options) -> Matches:
+def _match(spec: str, options: StorageOptions) -> Matches:
     if is_url(spec):
         from . import remote
 
@@ -105,33 +135,25 @@ def _match(spec: str, options: _Options) -> Matches:
     for each in sorted(set(paths)):
         if os.path.isdir(each):
             folders.append(each)
-        elif is_data_name(os.path.basename(each)):
+        elif is_data_name(name := os.path.basename(each)) or (may_be_data(name) and os.path.isfile(each)):
             files.append(LocalFile(each))
-        elif each.lower().endswith((".json", ".txt")):
-            _warn_if_records(each)
     return Matches("folder" if is_folder else "glob", files, folders, bool(paths))
 
 
-def _listing(folder: str, options: _Options) -> tuple[list[str], list[str]]:
-    """The names of its files, and the paths of its subfolders."""
+def _listing(folder: str, options: StorageOptions) -> tuple[Iterator[File], list[str]]:
+    """Its files with the names of data, each opened when it is asked for, and its subfolders."""
     if is_url(folder):
         from . import remote
 
-        return remote.list_folder(folder, options)
-    _, folders, names = next(os.walk(folder), ("", list[str](), list[str]()))
-    return names, [os.path.join(folder, name) for name in sorted(folders)]
+        paths, folders = remote.list_folder(folder, options)
+    else:
+        with os.scandir(folder) as listed:
+            entries = sorted(listed, key=lambda entry: entry.name)
+        paths = [entry.path for entry in entries if entry.is_file()]
+        folders = [entry.path for entry in entries if entry.is_dir()]
+    wanted = (path for path in paths if is_data_name(name := _name_of(path)) and not has_companion_name(name))
+    return (open_file(path, options) for path in wanted), folders
 
 
-def _warn_if_records(path: str) -> None:
-    with suppress(OSError):
-        # A record starts with its length in 8 bytes, of which the last are zero.
-        if os.path.isfile(path) and LocalFile(path).read(4, 4) == bytes(4):
-            warn(f"{path} is left out for its suffix, but is not text; list it to read it")
-
-
-def _name_of(folder: str) -> str:
-    return os.path.basename(shown(folder).partition("::")[0].rstrip("/"))
-
-
-def _glob_below(where: str, matches: Matches) -> str:
-    return f"{where.rstrip('/')}/**" if matches.kind == "folder" else f"{os.path.dirname(where) or '.'}/**"
+def _name_of(path: str) -> str:
+    return os.path.basename(shown(path).partition("::")[0].rstrip("/"))

@@ -1,50 +1,127 @@
-"""What is wrong with a set of files named `name-00000-of-0000N`."""
+"""What is wrong with the sets of files named `name-00000-of-0000N` in a folder or glob."""
 
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from itertools import groupby, islice
+from typing import NamedTuple
 
-from .._base.faults import warn
+from ..errors import CorruptRecordError
 from .files import File
+from .folders import Selection
+from .names import shown, without_secrets
 
-_SHARD_NAME = re.compile(r"(.+)-(\d{5,})-of-(\d{5,})(.*)")
+_SHARD_NAME = re.compile(r"(.*[-_.])(\d+)([-_]of[-_]0*(\d{1,6}))(?!\d)(.*)", re.DOTALL)
+_COMPRESSED = re.compile(r"\.(gz|gzip|zz|zlib|deflate|snappy)$")
+_MOST_NAMED = 4
 
 
-def check_sets(files: list[File]) -> None:
-    """For the files of a folder or glob. Two sets of one name are most likely the same records twice."""
-    counts: dict[tuple[str, str], str] = {}
-    for prefix, count, suffix in _sets(files):
-        if (other := counts.setdefault((prefix, suffix), count)) != count:
-            first, second = (f"{prefix}@{int(each)}{suffix}" for each in (other, count))
-            warn(
-                f"reading two sets of shards, {prefix}-*-of-{other}{suffix} and -of-{count}{suffix}, so "
-                f"records may come twice; if one is from an earlier run, name {first} or {second}, "
-                "and otherwise list both"
+class _Shard(NamedTuple):
+    """Its name is `prefix + digits + of + suffix`."""
+
+    file: File
+    folder: str
+    prefix: str
+    digits: str
+    of: str
+    total: int
+    suffix: str
+
+    def numbered(self, digits: str) -> str:
+        return f"{self.folder}{self.prefix}{digits}{self.of}{self.suffix}"
+
+
+class Gap(NamedTuple):
+    missing: list[str]
+    """The first few of the shards that a set lacks."""
+    reason: str
+    advice: str
+
+
+def check_sets(selections: list[Selection]) -> None:
+    for selection in selections:
+        check_not_doubled(selection)
+    for gap in gaps_in(selections):
+        names = ", ".join(map(os.path.basename, gap.missing))
+        raise CorruptRecordError(f"{gap.reason}; among those missing: {names}. {gap.advice}")
+
+
+def check_not_doubled(selection: Selection) -> None:
+    """Two sets of one name, or a set and a single file, most likely hold the same records."""
+    first_of: dict[str, tuple[str, int | None]] = {}
+    seen: dict[str, File] = {}
+    for file in selection.files if len(selection.files) > 1 else ():
+        plain, shard = _COMPRESSED.sub("", file.name), _shard(file)
+        if (twin := seen.setdefault(plain, file)) is not file:
+            raise _doubled(selection, twin.name, file.name)
+        stem = shard.folder + shard.prefix[:-1] + _COMPRESSED.sub("", shard.suffix) if shard else plain
+        own = (shard.numbered("*"), shard.total) if shard else (file.name, None)
+        if (first := first_of.setdefault(stem, own))[1] != own[1]:
+            raise _doubled(selection, first[0], own[0])
+
+
+def _doubled(selection: Selection, first: str, second: str) -> ValueError:
+    return ValueError(
+        f'{shown(selection.path)} has both "{shown(first)}" and "{shown(second)}", so records would come '
+        "twice if one is a copy or from an earlier run; name one of them, or list both to read both"
+    )
+
+
+def gaps_in(selections: list[Selection]) -> Iterator[Gap]:
+    """A shard counts as missing only if the folder or glob would have matched it."""
+    sets: dict[tuple[int, str, str, int], list[_Shard]] = defaultdict(list)
+    anywhere: dict[tuple[str, int], list[int]] = defaultdict(list)
+    for number, selection in enumerate(selections):
+        for shard in filter(None, map(_shard, selection.files)):
+            anywhere[shard.prefix, shard.total].append(int(shard.digits))
+            if selection.kind != "file":
+                sets[number, shard.folder, shard.prefix, shard.total].append(shard)
+    for (number, _, prefix, total), shards in sets.items():
+        present, numbers = {int(shard.digits) for shard in shards}, anywhere[prefix, total]
+        is_spread = len(numbers) == len(set(numbers)) == total  # One set over several folders or globs.
+        if len(present) < total and not is_spread and (missing := _missing(selections[number], shards)):
+            yield Gap(
+                missing,
+                f"only {len(present)} of the {total} shards {shown(shards[0].numbered('*'))} are there",
+                f"To read a partial download, list its files: {_listed(shards)}",
             )
-    for _, message in missing_shards(files):
-        warn(message)
 
 
-def missing_shards(files: Iterable[File]) -> list[tuple[str, str]]:
-    """For each set that is not all there: its first absent shard, and a message."""
-    missing = []
-    for (prefix, count, suffix), present in _sets(files).items():
-        if len(present) >= int(count):  # Counted rather than named, since some tools number from 1.
-            continue
-        neighbour = next(iter(present.values()))
-        for number in range(int(count)):
-            name = f"{prefix}-{number:0{len(count)}d}-of-{count}{suffix}"
-            # One that is there but was not matched was left out on purpose.
-            if number not in present and not neighbour.beside(os.path.basename(name)):
-                missing.append((name, f"only {len(present)} of the shards {prefix}-*-of-{count} are there"))
-                break
-    return missing
+def _shard(file: File) -> _Shard | None:
+    name = os.path.basename(file.name)
+    if not (found := _SHARD_NAME.fullmatch(name)):
+        return None
+    prefix, digits, of, total, suffix = found.groups()
+    return _Shard(file, file.name.removesuffix(name), prefix, digits, of, int(total), suffix)
 
 
-def _sets(files: Iterable[File]) -> dict[tuple[str, ...], dict[int, File]]:
-    sets: dict[tuple[str, ...], dict[int, File]] = defaultdict(dict)
-    for file in files:
-        if found := _SHARD_NAME.fullmatch(file.name):
-            sets[found.group(1, 3, 4)].setdefault(int(found[2]), file)
-    return sets
+def _missing(selection: Selection, shards: list[_Shard]) -> list[str]:
+    pattern = os.path.basename(without_secrets(selection.path)) if selection.kind == "glob" else "*"
+    shard, present = min(shards, key=lambda each: len(each.digits)), {int(each.digits) for each in shards}
+
+    def name_of(number: int) -> str:
+        return shard.numbered(f"{number:0{len(shard.digits)}}")
+
+    def absent_from(first: int) -> list[str]:
+        names = (name_of(number) for number in range(first, first + shard.total) if number not in present)
+        return list(islice((n for n in names if fnmatchcase(os.path.basename(n), pattern)), _MOST_NAMED))
+
+    missing = absent_from(0)
+    starts_at_one = missing and 0 not in present and shard.file.beside(os.path.basename(name_of(shard.total)))
+    return absent_from(1) if starts_at_one else missing
+
+
+def _listed(shards: list[_Shard]) -> str:
+    """As a Python list, with a range in braces for each run of numbers."""
+    ordered, names = sorted(shards, key=lambda shard: int(shard.digits)), []
+    for _, pairs in groupby(enumerate(ordered), lambda pair: (int(pair[1].digits) - pair[0], pair[1].suffix)):
+        first, *rest = (shard for _, shard in pairs)
+        names.append(first.numbered(f"{{{first.digits}..{rest[-1].digits}}}") if rest else first.file.name)
+    return (
+        "["
+        + ", ".join(f'"{name}"' for name in names[:_MOST_NAMED])
+        + ", ..." * (len(names) > _MOST_NAMED)
+        + "]"
+    )

@@ -5,8 +5,8 @@ from typing import Any
 
 from .._base.limits import DEFAULT_LIMITS, Limits
 from .._schema.spec import Wrapper
+from .._storage.names import without_secrets
 from .._storage.paths import StorageOptions
-from .._storage.places import shown
 
 
 def loading_code(
@@ -18,7 +18,7 @@ def loading_code(
     options: StorageOptions = None,
     limits: Limits = DEFAULT_LIMITS,
 ) -> str:
-    paths = [shown(path) for path in ([paths] if isinstance(paths, str) else paths)]
+    paths = [without_secrets(path) for path in ([paths] if isinstance(paths, str) else paths)]
     lines, given = ["import torch_tfrecord as ttr", ""], [repr(paths[0] if len(paths) == 1 else paths)]
     if features:
         lines += ["features = {", *(f"    {name!r}: {_spec(spec)}," for name, spec in features.items()), "}"]

@@ -40,7 +40,7 @@ def head(
         n: How many records.
         at: The first one's number.
         features: Keeps only these keys.
-        split: Of a CIFAR or TFDS folder. The default is "train".
+        split: Of a folder that has several. The default is "train".
         storage_options: For the fsspec file system of a URL: credentials, an endpoint and the like.
         limits: Sizes past which input is refused.
 
@@ -60,7 +60,7 @@ def payloads_from(found: Found, split: str | None, at: int, count: int) -> Itera
     if found.kind == "cifar":
         source = CifarSource(found.cifar_split(split))
         return source.part(_ids(at, count, source.count))()
-    files = found.record_files(split)
+    files = found.looked_at(split)
     if not at:
         return islice((payload for file in files for payload in read_file(file, found.limits)), count)
     # Lenient, so that records after damage can be looked at. Reading a damaged one still raises.

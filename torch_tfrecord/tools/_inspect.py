@@ -68,7 +68,7 @@ def inspect(
     Args:
         files: A path, folder, glob, `name@8`, URL, or a list of these.
         sample: About the most records to read.
-        split: Of a CIFAR or TFDS folder. The default is "train".
+        split: Of a folder that has several. The default is "train".
         storage_options: For the fsspec file system of a URL: credentials, an endpoint and the like.
         limits: Sizes past which input is refused.
 
@@ -87,13 +87,14 @@ def inspect(
         return _inspect_metadata(found.files[0], limits)
     if found.kind == "cifar":
         return _inspect_cifar(found, split)
-    report, _ = inspect_records(found, found.record_files(split), sample)
+    report, _ = inspect_records(found, split, sample)
     return _with_tfds(report, found, split) if found.kind == "tfds" else report
 
 
-def inspect_records(found: Found, files: list[File], most: int) -> tuple[Inspection, dict[str, Any] | None]:
+def inspect_records(found: Found, split: str | None, most: int) -> tuple[Inspection, dict[str, Any] | None]:
     """Also gives the spec that the report's code has."""
-    limits = found.limits
+    limits, files = found.limits, found.looked_at(split)
+    paths, refusal = found.readable_paths(split)
     catalog = Catalog(files, Indexer(limits, lenient=True))
     store, reading = RecordStore(catalog, limits, lenient=True), Reading(limits)
     damage = [
@@ -124,21 +125,27 @@ def inspect_records(found: Found, files: list[File], most: int) -> tuple[Inspect
         [reading.summary(*key) for key in sorted(stats.keys)],
         loading_code(
             "TFRecordDataset",
-            found.paths,
+            paths,
             features=features,
             arguments=arguments,
             options=found.options,
             limits=limits,
         ),
-        damage=damage,
+        name=f"split {found.chosen_split(split)}" if found.named_splits else None,
+        splits={name: _count(each.files, limits) for name, each in found.named_splits.items()},
+        damage=damage + refusal,
     ), features
+
+
+def _count(files: list[File], limits: Limits) -> int:
+    return Catalog(files, Indexer(limits, lenient=True)).count
 
 
 def _with_tfds(report: Inspection, found: Found, split: str | None) -> Inspection:
     folder = found.tfds()
     assert found.folder
     specs = {"/".join(path): spec._describe() for path, spec in leaves(folder.features)}
-    split = split or found.default_split(folder.splits)
+    split = found.chosen_split(split)
     return replace(
         report,
         format="TFDS",

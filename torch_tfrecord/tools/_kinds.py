@@ -2,7 +2,8 @@
 
 import os
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 from typing import Any, Literal
 
@@ -13,13 +14,14 @@ from .._formats.tfrecord.detection import detect_compression
 from .._formats.tfrecord.framing import payload_length
 from .._media.images.formats import image_format
 from .._storage.files import File, LocalFile
-from .._storage.names import is_data_name, is_url, local_path
-from .._storage.paths import Paths, StorageOptions, find_files, texts_of
-from .._storage.places import Storage, shown
-from ..errors import FormatError
+from .._storage.folders import Selection
+from .._storage.names import is_data_name, is_url, local_path, shown, without_secrets
+from .._storage.paths import Paths, StorageOptions, checked, find_files, select_files, texts_of
+from .._storage.places import Storage
+from .._storage.splits import Split, splits_in
+from ..errors import CorruptRecordError, FormatError
 
 Kind = Literal["tfrecord", "tfds", "cifar", "images", "npz", "parquet"]
-_CIFAR_NAMES = {name for v in cifar.VARIANTS for name in (*v.train_files, v.test_file)}
 
 
 @dataclass(frozen=True)
@@ -32,12 +34,19 @@ class Found:
     """As given."""
     options: StorageOptions
     limits: Limits
+    selections: list[Selection] = field(default_factory=list)
+    """What each of `paths` matched."""
+
+    @cached_property
+    def named_splits(self) -> dict[str, Split]:
+        """Those of a folder of TFRecord files that has several."""
+        return splits_in(self.selections[0]) if self.kind == "tfrecord" and len(self.selections) == 1 else {}
 
     @property
     def has_splits(self) -> bool:
-        return self.kind == "tfds" or (
-            self.kind == "cifar" and (not self.files or _is_archive(self.files[0]))
-        )
+        if self.kind == "cifar":
+            return not self.files or _is_archive(self.files[0])
+        return self.kind == "tfds" or bool(self.named_splits)
 
     def tfds(self) -> Any:
         from .._schema.tfds import open_folder
@@ -52,11 +61,6 @@ class Found:
         return cifar.open_cifar(self.cifar_root(split), split != "test", self.limits, self.options)
 
     def cifar_root(self, split: str | None) -> str | list[str]:
-        if self.folder and is_url(self.folder) and not self.files:
-            names = {os.path.basename(file.name) for file in find_files(self.folder, self.options)}
-            variant = next(v for v in cifar.VARIANTS if names & {*v.train_files, v.test_file})
-            wanted = [variant.test_file] if split == "test" else variant.train_files
-            return [f"{self.folder.rstrip('/')}/{name}" for name in wanted]
         if self.files and self.files[0].is_local and self.paths == [self.folder]:
             return [file.name for file in self.files]
         return self.paths[0] if len(self.paths) == 1 else self.paths
@@ -75,10 +79,12 @@ class Found:
         return splits
 
     def record_files(self, split: str | None, *, every_split: bool = False) -> list[File]:
-        """The TFRecord files. Of a TFDS folder's splits, there is a default."""
+        """The TFRecord files, refused where a dataset would be. A TFDS folder has a default split."""
         self.check_split(split)
         if self.kind == "tfrecord":
-            return self.files
+            if split:
+                return checked([self.selections[0]._replace(files=self.looked_at(split))])
+            return self.files if every_split else checked(self.selections)
         if self.kind != "tfds":
             advice = {"cifar": "it needs no index or repair"}.get(
                 self.kind, "`torch-tfrecord convert` reads that"
@@ -93,21 +99,45 @@ class Found:
                 f"{shown(self.paths[0])}: not TFRecord: it looks like {what[self.kind]}; {advice}"
             )
         splits = self.tfds().splits
-        names = list(splits) if every_split and not split else [split or self.default_split(splits)]
-        if not set(names) <= splits.keys():
-            raise ValueError(f"expected one of the splits {list(splits)}, found {names[0]!r}")
+        names = list(splits) if every_split and not split else [self.chosen_split(split)]
         paths = [path for name in names for path in splits[name].paths]
         return find_files(paths, self.options) if paths else []
 
-    def default_split(self, splits: dict[str, Any]) -> str:
-        """Train or else the first, among the splits that were downloaded."""
-        names = sorted(splits, key=lambda name: name != "train") or ["train"]
-        exists = Storage(self.options).exists
-        return next((name for name in names if splits and any(map(exists, splits[name].paths[:1]))), names[0])
+    def looked_at(self, split: str | None) -> list[File]:
+        """The TFRecord files to describe or show: those that are there, and of several splits, one."""
+        if self.named_splits:
+            return self.named_splits[self.chosen_split(split)].files
+        return self.record_files(split, every_split=self.kind == "tfrecord")
+
+    def readable_paths(self, split: str | None) -> tuple[list[str], list[str]]:
+        """What to give a dataset for the files of `looked_at`, and what it would refuse about them."""
+        if self.kind != "tfrecord":
+            return self.paths, []
+        split = self.chosen_split(split) if self.named_splits else None
+        paths = self.named_splits[split].paths if split else self.paths
+        try:
+            self.record_files(split)
+        except CorruptRecordError as gap:
+            return [file.name for file in self.looked_at(split)], [str(gap)]
+        except ValueError as doubt:  # Only the user can tell which files are meant.
+            return paths, [str(doubt)]
+        return paths, []
+
+    def chosen_split(self, split: str | None) -> str:
+        """By default train or else the first, among the splits that were downloaded."""
+        splits = self.named_splits or self.tfds().splits
+        names = sorted(splits, key=lambda name: (name != "train", not name.startswith("train")))
+        if split is None and names:
+            exists = Storage(self.options).exists
+            there = (name for name in names if self.named_splits or any(map(exists, splits[name].paths[:1])))
+            return next(there, names[0])
+        if split not in splits:
+            raise ValueError(f"expected one of the splits {list(splits)}, found {split or 'train'!r}")
+        return str(split)
 
     def check_split(self, split: str | None) -> None:
         if split and not self.has_splits:
-            raise ValueError("only CIFAR and TFDS folders have splits; name the files instead")
+            raise ValueError("only CIFAR, TFDS and folders with names such as train and test have splits")
 
 
 def identify(files: Paths, options: StorageOptions, limits: Limits, kind: Kind | None = None) -> Found:
@@ -126,19 +156,20 @@ def identify(files: Paths, options: StorageOptions, limits: Limits, kind: Kind |
     elif folder and kind in ("images", "tfds"):
         return Found(kind, [], folder, paths, options, limits)
     try:
-        found = find_files(paths, options)
+        selections = select_files(paths, options)
     except FileNotFoundError:
         if kind is None and folder and is_url(folder) and _has_remote_classes(folder, options):
             return Found("images", [], folder, paths, options, limits)
         raise
+    found = [file for selection in selections for file in selection.files]
     is_guess, kind = not kind, kind or _kind_of(next((file for file in found if file.size), found[0]))
-    if folder and is_url(folder) and os.path.dirname(found[0].name) == shown(folder).rstrip("/"):
+    if folder and is_url(folder) and os.path.dirname(found[0].name) == without_secrets(folder).rstrip("/"):
         has_only_strays = (
             is_guess and kind == "tfrecord" and not any(_is_tfrecord(file) for file in found[:8] if file.size)
         )
         if kind == "images" or (has_only_strays and _has_remote_classes(folder, options)):
             return Found("images", [], folder, paths, options, limits)
-        if kind == "cifar" and _CIFAR_NAMES.intersection(os.path.basename(file.name) for file in found):
+        if kind == "cifar" and cifar.BATCH_NAMES.intersection(os.path.basename(file.name) for file in found):
             found = []
         elif kind == "tfrecord" and found[0].beside("features.json") and found[0].beside("dataset_info.json"):
             kind, found = "tfds", []
@@ -146,7 +177,12 @@ def identify(files: Paths, options: StorageOptions, limits: Limits, kind: Kind |
         kind = "tfrecord"
     if kind == "tfds" and found:
         raise FormatError(f"{shown(paths[0])}: expected a folder with dataset_info.json and features.json")
-    return Found(kind, found, folder, paths, options, limits)
+    is_one_glob = [selection.kind for selection in selections] == ["glob"]
+    if kind == "cifar" and is_one_glob and len(set(map(cifar.is_test_file, found))) > 1:
+        found = []  # Both splits, between which `train` chooses.
+    if kind in ("npz", "parquet"):
+        checked(selections)
+    return Found(kind, found, folder, paths, options, limits, selections)
 
 
 def _innermost(folder: str) -> str:
@@ -211,7 +247,7 @@ def _kind_of(file: File) -> Kind:
     is_blank = not any(head) and not file.name.endswith(".bin")  # As a crash leaves a file.
     is_cifar = (
         (not is_blank and any(file.size % variant.record_bytes == 0 for variant in cifar.VARIANTS))
-        or os.path.basename(file.name).removesuffix(".gz") in _CIFAR_NAMES
+        or os.path.basename(file.name).removesuffix(".gz") in cifar.BATCH_NAMES
         or (_is_archive(file) and b"cifar" in _archive_head(file).lower())
     )
     return "cifar" if is_cifar else "tfrecord"

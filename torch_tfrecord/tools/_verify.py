@@ -14,10 +14,9 @@ from .._formats.tfrecord.framing import HEADER_SIZE
 from .._formats.tfrecord.index.scan import Progress
 from .._media.images import decode_image, image_format
 from .._storage.files import File
-from .._storage.names import local_path
+from .._storage.names import without_secrets
 from .._storage.paths import Paths, StorageOptions, open_file, warn_of_unused_options
-from .._storage.places import canonical, shown
-from .._storage.shard_sets import missing_shards
+from .._storage.shard_sets import gaps_in
 from ..errors import FeatureError, FormatError, TFRecordError
 from ._examples import parse_example
 from ._kinds import Found, identify
@@ -109,10 +108,11 @@ _Shards = tuple[list[File], list[int | None], list[Fault]]
 
 
 def _plain_shards(found: Found) -> _Shards:
-    files = found.files or found.record_files(None)
-    named = {canonical(local_path(path)) for path in found.paths}
-    absent = missing_shards(file for file in files if canonical(file.name) not in named)
-    return files, [None] * len(files), [Fault(path, 0, 0, f"it is missing: {why}") for path, why in absent]
+    files, gaps = found.files or found.record_files(None), gaps_in(found.selections)
+    faults = [Fault(path, 0, 0, f"it is missing: {gap.reason}") for gap in gaps for path in gap.missing]
+    for folder in filter(None, (selection.left_out for selection in found.selections)):
+        faults.append(Fault(without_secrets(folder), 0, 0, "this subfolder has data that was not checked"))
+    return files, [None] * len(files), faults
 
 
 def _tfds_shards(found: Found) -> _Shards:
@@ -123,7 +123,9 @@ def _tfds_shards(found: Found) -> _Shards:
                 files.append(open_file(path, found.options))
                 counts.append(count)
             except FileNotFoundError:
-                faults.append(Fault(shown(path), 0, 0, "it is missing, though dataset_info.json lists it"))
+                faults.append(
+                    Fault(without_secrets(path), 0, 0, "it is missing, though dataset_info.json lists it")
+                )
     return files, counts, faults
 
 

@@ -106,10 +106,13 @@ class Folder:
         file = self._info_file.beside(name) if _stays_inside(name) else None
         if file is None:
             return []
-        names = read_names(file)
         with faults_named(file.name):
-            if (count := int(_label_of(leaf).get("numClasses") or 0)) not in (0, len(names)):
-                raise FormatError(f"expected {count:,} names, as features.json says; found {len(names):,}")
+            count = int(_label_of(leaf).get("numClasses") or 0)
+        names = read_names(file, count or None)
+        if count not in (0, len(names)):
+            raise FormatError(
+                f"{file.name}: expected {count:,} names, as features.json says; found {len(names):,}"
+            )
         return names
 
 
@@ -158,8 +161,7 @@ def _versions_below(root: str, storage_options: StorageOptions) -> list[str]:
         if is_url(root):
             from ..._storage import remote
 
-            # A listing leaves metadata out, so first shards stand for their folders.
-            pattern = _inside(root, "*/" * depth + "*tfrecord*00000*")
+            pattern = _inside(root, "*/" * depth + _INFO)
             paths = [file.name for file in remote.match(pattern, storage_options).files]
         else:
             paths = glob.glob("*/" * depth + _INFO, root_dir=root)

@@ -11,7 +11,6 @@ from .access import (
     upload,
     walk_files,
 )
-from .urls import redact
 
 __all__ = [
     "check_writable",
@@ -20,7 +19,6 @@ __all__ = [
     "list_names",
     "match",
     "open_file",
-    "redact",
     "remove",
     "upload",
     "walk_files",

@@ -8,9 +8,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from ..._base.concurrency import Pool
-from ..files import File
-from ..matches import Matches
-from ..names import is_data_folder, is_data_name
+from ..files import File, Matches
+from ..names import is_data_folder, may_be_data
 from .driver import Listing, Stat
 from .file import RemoteFile
 from .storage import Storage
@@ -71,10 +70,11 @@ def list_names(url: str, storage_options: Options = None) -> list[str]:
 
 
 def list_folder(url: str, storage_options: Options = None) -> tuple[list[str], list[str]]:
-    """The names of its files, and the URLs of its subfolders."""
+    """The URLs of its files, and those of its subfolders."""
     parsed = Url.parse(url)
     listing = Storage(parsed, storage_options).request(parsed, lambda driver: driver.list(parsed))
-    return list(listing.files), [parsed.child(name).text for name in sorted(listing.folders)]
+    files, folders = ([parsed.child(name).text for name in sorted(names)] for names in listing)
+    return files, folders
 
 
 def match(url: str, storage_options: Options = None) -> Matches:
@@ -164,7 +164,7 @@ def _matches(storage: Storage, folder: Url, patterns: list[str]) -> Iterator[_Ma
     if not rest:
         yield from ((folder.child(name), None, None) for name in filter(fits, listing.folders))
         for name, stat in listing.files.items():
-            if fits(name) and is_data_name(name):
+            if fits(name) and may_be_data(name):
                 yield folder.child(name), stat, listing
 
 

@@ -18,10 +18,11 @@ from ..._base.limits import DEFAULT_LIMITS
 from ...errors import CorruptRecordError
 from ..cache_folder import digest_of
 from ..files import File
+from ..names import without_secrets
 from .driver import Driver, Listing, Stat
 from .retrying import Changed
 from .storage import Storage
-from .urls import Url, redact
+from .urls import Url
 
 _PIECE = 8 << 20
 _LARGEST_REQUEST = 32 << 20
@@ -35,7 +36,7 @@ class RemoteFile(File):
     def __init__(self, storage: Storage, url: Url, stat: Stat, siblings: Listing | None = None) -> None:
         """`siblings`, the listing that found this file, spares `beside` its requests."""
         self._storage, self._url, self._stat, self._siblings = storage, url, stat, siblings
-        self.name, self.size, self.has_ranges = redact(url.text), stat.size, stat.has_ranges
+        self.name, self.size, self.has_ranges = without_secrets(url.text), stat.size, stat.has_ranges
         # Without a tag, nothing that an earlier run cached can be trusted.
         self.version = stat.tag or uuid.uuid4().hex
         self._identity = digest_of(storage.place, url.unsigned())

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
+from ...errors import printable
+from ..names import LOGIN, shown, without_secrets
+
 _HTTP_PARTS = re.compile(r"(https?://)([^?#]*)(.*)", re.IGNORECASE | re.DOTALL)
 _PARTS = re.compile(r"(.*?://)(.*?)((?:::|\?[\w-]+=).*)?", re.DOTALL)
-# A password may hold a slash. A lone name is a token on the web, but a container in `abfs://name@host`.
-_LOGIN = re.compile(r"(?<=://)[^/:@\[]*:(?!\d+/|:)[^@]*@(?:[^/@]*@)*|(?:(?<=http://)|(?<=https://))[^/?]*@")
-_QUERY = re.compile(r"(https?://[^?#]*)[?#].*|\?[\w-]+=.*", re.IGNORECASE | re.DOTALL)
 _SIGNATURE = re.compile(r"(x-amz-|x-goog-)?signature=|sig=", re.IGNORECASE)
 _SIGNING_FIELD = re.compile(  # Of S3, Cloud Storage, CloudFront and Azure.
     r"(x-amz-[\w-]+|x-goog-[\w-]+|signature|expires|awsaccesskeyid|googleaccessid|policy|key-pair-id|keyname"
@@ -34,7 +34,7 @@ class Url(NamedTuple):
         return cls(parts[1].lower(), parts[2], parts[3] or "")
 
     def __repr__(self) -> str:
-        return redact(self.text)
+        return shown(self.text)
 
     @property
     def text(self) -> str:
@@ -57,24 +57,21 @@ class Url(NamedTuple):
         fields = self.tail.removeprefix("?").split("&")
         if any(map(_SIGNATURE.match, fields)):
             fields = [field for field in fields if not _SIGNING_FIELD.match(field)]
-        return f"{redact(self.scheme + self.path)}?{'&'.join(fields)}"
-
-
-def redact(url: str) -> str:
-    """Without its login and its query."""
-    return _LOGIN.sub("", _QUERY.sub(r"\1", url))
+        return f"{without_secrets(self.scheme + self.path)}?{'&'.join(fields)}"
 
 
 def scrub(message: str, url: Url, options: Mapping[str, Any]) -> str:
     """A driver's message, without any secret that it was given."""
-    logins = [part for login in _LOGIN.findall(url.text) for part in login[:-1].split(":", 1)]
+    logins = [part for login in LOGIN.findall(url.text) for part in login[:-1].split(":", 1)]
     fields = [field.partition("=")[2] or field for field in url.tail[1:].split("&") if url.tail[:1] == "?"]
-    message = re.sub(r"\w+://\S+", lambda found: redact(found[0]), message.replace(url.text, repr(url)))
+    message = re.sub(
+        r"\w+://\S+", lambda found: without_secrets(found[0]), message.replace(url.text, repr(url))
+    )
     for secret in sorted([*logins, *fields, *_secrets_in(options, False)], key=len, reverse=True):
         if len(secret) > 3:
             for spelling in (secret, unquote(secret), quote(secret, safe=""), repr(secret)[1:-1]):
                 message = message.replace(spelling, "***")
-    return message
+    return printable(message)
 
 
 def _secrets_in(value: Any, is_secret: bool) -> Iterator[str]:
