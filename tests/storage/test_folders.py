@@ -68,6 +68,7 @@ LAYOUTS = {
         "a.sha256": "00ff a",
         "docs/notes.md": "Notes",
     },
+    "tfrecorder": {"discarded-data-0": "", "validation-0": 0, "validation-1": 1},
     "records under a document's name": {"a.csv": 0, "b": 1},
 }
 

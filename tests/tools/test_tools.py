@@ -85,9 +85,12 @@ def test_names_and_json_read_however_they_were_saved(corpus, tmp_path, saved):
         assert tools.inspect(copy) == clean and clean.splits
     (tmp_path / "names").write_bytes(saved(b"cat\ndog\n"))
     path = write(tmp_path / "a", [{"image": png("red"), "label": 1}])
-    assert tools.preview(path, label_names=tmp_path / "names") == tools.preview(
-        path, label_names=["cat", "dog"]
-    )
+    if saved is AS_SAVED["blank lines"]:  # With no count of classes, they might stand for unnamed ones.
+        with pytest.raises(ttr.FormatError, match=r"line 1: .* a blank line"):
+            tools.preview(path, label_names=tmp_path / "names")
+    else:
+        named = tools.preview(path, label_names=["cat", "dog"])
+        assert tools.preview(path, label_names=tmp_path / "names") == named
     assert tools.preview(path, label_names=["cat", "dog"]) != tools.preview(path)
 
 
@@ -175,7 +178,7 @@ def test_a_sidecar_beside_the_data_is_used_until_it_is_stale(tmp_path, monkeypat
     monkeypatch.setenv("TORCH_TFRECORD_CACHE", str(tmp_path / ".other"))
     with warnings.catch_warnings(action="error"):
         assert ids_of(ttr.TFRecordDataset(tmp_path, ID)) == list(range(7))
-    write_ids(tmp_path, 9, compression)
+    shutil.copy(write_ids(tmp_path / ".new", 9, compression) / "part-00000", tmp_path)
     with pytest.warns(UserWarning, match="not an index of"):
         assert ids_of(ttr.TFRecordDataset(tmp_path, ID)) == list(range(9))
     with pytest.raises(ttr.FormatError, match="not an index of"):

@@ -17,6 +17,7 @@ from .names import shown, without_secrets
 UNNAMED = "other"
 """The split of the files that have no such word."""
 
+_EMPTY_BYTES = 20  # What gzip makes of no records.
 _SPLIT_WORD = re.compile(
     r"train(ing|val)?|(mini)?val|valid(ate|ation)?|test(ing)?|dev|eval(uation)?|h[eo]ldout"
 )
@@ -49,12 +50,13 @@ def splits_in(selection: Selection) -> dict[str, Split]:
     groups: dict[tuple[str, ...], list[File]] = defaultdict(list)
     for file, name in names.items():
         groups[tuple(split_named_in(name))].append(file)
+    groups = {words: own for words, own in groups.items() if any(file.size > _EMPTY_BYTES for file in own)}
     if len(groups) == 2 and () in groups:
         (words,) = filter(None, groups)
         # Beside "train", other parts are more to train on. `testab` is of the same split as `test01`.
         if not is_held_out(list(words)) or all(words[-1] in names[file].lower() for file in groups[()]):
             return {}
-    if len(groups) == 1:
+    if len(groups) < 2:
         return {}
     shared = _shared_length([words[:-1] for words in groups])  # As in a dataset called "my_test".
     splits = {}
