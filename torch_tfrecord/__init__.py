@@ -10,7 +10,7 @@ from ._base import pickling as _pickling
 # `__init__.pyi` lists the public names. Each is imported on first use, so that reading, writing and the
 # command line never load torch.
 _import, __dir__, _listed = _lazy_loader.attach_stub(__name__, __file__)
-__all__ = [name for name in _listed if name not in ("__version__", "compat", "rebuild", "tools")]
+__all__ = [name for name in _listed if name not in ("__version__", "augment", "compat", "rebuild", "tools")]
 
 _sys.meta_path.append(_pickling.FormerModules())
 _pickling.allow_in_checkpoints(_pickling.rebuild)

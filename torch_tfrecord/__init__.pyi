@@ -1,3 +1,4 @@
+from . import augment as augment
 from . import compat as compat
 from . import proto as proto
 from . import tools as tools

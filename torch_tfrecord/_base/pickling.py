@@ -101,6 +101,8 @@ def _find(name: str) -> Any:
     package = sys.modules[_PACKAGE]
     if name in package.__all__:
         return getattr(package, name)
+    if name in package.augment.__all__:
+        return getattr(package.augment, name)
     for home, names in _INNER.items():
         if name in names:
             return getattr(import_module(f"{_PACKAGE}.{home}"), name)

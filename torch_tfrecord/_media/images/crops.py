@@ -3,7 +3,7 @@
 import math
 from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Integral, Real
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from ..._base.pickling import Picklable
 
@@ -35,8 +35,8 @@ class RandomResizedCrop(Picklable):
     ratio: tuple[float, float] = (3 / 4, 4 / 3)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "scale", _bounds("scale", self.scale))
-        object.__setattr__(self, "ratio", _bounds("ratio", self.ratio))
+        object.__setattr__(self, "scale", _positive_bounds("scale", self.scale))
+        object.__setattr__(self, "ratio", _positive_bounds("ratio", self.ratio))
         if self.scale[0] > 1:
             raise ValueError(f"scale is a fraction of the image's area, so {self.scale} can never fit")
         if self.ratio[0] == 0:
@@ -113,7 +113,7 @@ class RandomCrop(Picklable):
                 )
             padding = first
         padding = _pixels("padding", padding, least=0)
-        vars(self).update(padding=padding, pad_if_needed=pad_if_needed, fill=_checked_fill(fill))
+        vars(self).update(padding=padding, pad_if_needed=pad_if_needed, fill=checked_fill(fill))
 
     def __repr__(self) -> str:
         options = "".join(
@@ -137,7 +137,7 @@ class Letterbox(Picklable):
     fill: Fill = 0
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "fill", _checked_fill(self.fill))
+        object.__setattr__(self, "fill", checked_fill(self.fill))
 
 
 @dataclass(frozen=True)
@@ -160,8 +160,8 @@ class ScaleJitter(Picklable):
     fill: Fill = 0
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "scale", _bounds("scale", self.scale))
-        object.__setattr__(self, "fill", _checked_fill(self.fill))
+        object.__setattr__(self, "scale", _positive_bounds("scale", self.scale))
+        object.__setattr__(self, "fill", checked_fill(self.fill))
         if self.scale[1] > _MOST_SCALE:
             raise ValueError(
                 f"scale is a multiple of the output's size, up to {_MOST_SCALE}, not {self.scale}"
@@ -193,27 +193,34 @@ def fill_of(crop: Crop | None) -> tuple[int, ...]:
     return fill if isinstance(fill, tuple) else (fill,)
 
 
-def _checked_fill(fill: Any) -> Fill:
+def checked_fill(fill: object, name: str = "fill") -> Fill:
     values = fill if isinstance(fill, tuple | list) else [fill]
     if not 1 <= len(values) <= 4 or not all(isinstance(value, Integral) for value in values):
-        raise TypeError(f"fill must be a whole number, or one for each of up to four channels, not {fill!r}")
+        raise TypeError(f"{name} must be a whole number, or one for each channel, not {fill!r}")
     if not all(0 <= value < 2**16 for value in values):
         raise ValueError(
-            f"fill must be a pixel's value, from 0 to 255 or for 16 bits to 65,535, not {fill!r}"
+            f"{name} must be a pixel's value, from 0 to 255 or for 16 bits to 65,535, not {fill!r}"
         )
-    return tuple(map(int, fill)) if values is fill else int(fill)
+    return tuple(map(int, values)) if values is fill else int(values[0])
 
 
-def _bounds(name: str, value: Any) -> tuple[float, float]:
+def checked_bounds(name: str, value: object, least: float = 0, most: float = math.inf) -> tuple[float, float]:
     if not (isinstance(value, tuple | list) and len(value) == 2 and all(isinstance(v, Real) for v in value)):
         raise TypeError(f"{name} must be a pair of numbers (low, high), not {value!r}")
     low, high = map(float, value)
-    if not (0 <= low <= high < math.inf and high > 0):
-        raise ValueError(f"{name} must be finite and positive, with the lower bound first, not {value!r}")
+    if not least <= low <= high <= most or high == math.inf:
+        allowed = f"from {least:g} to {most:g}" if most < math.inf else "finite and positive"
+        raise ValueError(f"{name} must be {allowed}, with the lower bound first, not {value!r}")
     return low, high
 
 
-def _pixels(name: str, value: Any, least: int) -> int:
+def _positive_bounds(name: str, value: object) -> tuple[float, float]:
+    if (bounds := checked_bounds(name, value))[1] == 0:
+        raise ValueError(f"{name} must be positive, not {value!r}")
+    return bounds
+
+
+def _pixels(name: str, value: object, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} must be a whole number of pixels, not {value!r}")
     if not least <= int(value) <= _MOST_PIXELS:

@@ -58,8 +58,7 @@ def plan_geometry(
     views: int = 1,
 ) -> Geometry:
     """An image that the crop can't be taken from raises `RowFault`."""
-    if keys is not None and (draw or views > 1):
-        keys = np.stack([_keys_of_view(keys, draw, view) for view in range(views)], axis=1).ravel()
+    keys = None if keys is None else keys_of_views(keys, draw, views).ravel()
     try:
         cuts = plan_cuts(shapes if views == 1 else shapes.repeat(views, axis=0), size, crop, flip, keys)
     except RowFault as fault:
@@ -71,8 +70,14 @@ def unchanged(shapes: np.ndarray) -> Geometry:
     return plan_geometry(shapes, None, None, False, None)
 
 
-def _keys_of_view(keys: np.ndarray, draw: int, view: int) -> np.ndarray:
-    return scramble(keys ^ np.uint64(key_of("view", draw, view))) if draw or view else keys
+def keys_of_views(keys: np.ndarray, draw: int, views: int) -> np.ndarray:
+    """`[N, views]`. The first view of draw 0 has the record's own key."""
+    if not draw and views == 1:
+        return keys[:, None]
+    salts = [np.uint64(key_of("view", draw, view)) for view in range(views)]
+    return np.stack(
+        [scramble(keys ^ salt) if draw or view else keys for view, salt in enumerate(salts)], axis=1
+    )
 
 
 def plan_cuts(

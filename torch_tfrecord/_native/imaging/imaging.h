@@ -92,6 +92,11 @@ typedef enum { NEAREST, BILINEAR, BICUBIC } Interpolation;
 
 enum { MAX_FILL = 4 };
 
+/* One change to a view's pixels: a row of the array that edits.py draws. */
+typedef struct {
+    double operation, amount, details[4], fill[3];
+} Edit;
+
 typedef struct {
     Image target; /* One run of memory. */
     Interpolation interpolation;
@@ -100,6 +105,8 @@ typedef struct {
        columns. -1 stands for the fill. */
     const int32_t *picks;
     uint16_t fill[MAX_FILL]; /* Further channels take the last. */
+    const Edit *edits;       /* Applied in order, once the view is drawn. */
+    ptrdiff_t edit_count;
 } View;
 
 /* Rows `top` to `bottom` and columns `left` to `right`, each without its end. */
@@ -114,5 +121,9 @@ bool view_blends(const View *view);
 void add_needed_region(const View *view, int reduction, Region *region);
 /* Returns false when memory runs out. */
 bool draw_view(const View *view, const Image *source, int reduction);
+
+/* edits.c, for those two. */
+bool edits_fit(const View *view);
+bool apply_edits(const View *view);
 
 #endif

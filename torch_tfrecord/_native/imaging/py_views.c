@@ -10,22 +10,25 @@
 /* `Output.native` in cutting.py: the same number of views of each image, all of one size. */
 typedef struct {
     Batch targets;
-    Py_buffer plans;
+    Py_buffer plans, edits;
     View shared;
     ptrdiff_t views;
 } Output;
 
 static bool get_output(PyObject *tuple, ptrdiff_t images, Output *output)
 {
-    PyObject *targets, *plans;
+    PyObject *targets, *plans, *edits = Py_None;
     int interpolation;
     uint16_t *fill = output->shared.fill;
-    if (!PyArg_ParseTuple(tuple, "OOi(HHHH)", &targets, &plans, &interpolation, fill, fill + 1, fill + 2, fill + 3) ||
+    if (!PyArg_ParseTuple(tuple, "OOi(HHHH)|O", &targets, &plans, &interpolation, fill, fill + 1, fill + 2, fill + 3,
+                          &edits) ||
+        (edits != Py_None && !get_table(edits, 0, "d", 8, sizeof(Edit) / 8, &output->edits)) ||
         !require(interpolation >= NEAREST && interpolation <= BICUBIC, "unknown interpolation") ||
         !get_batch(targets, PyBUF_RECORDS, &output->targets))
         return false;
     const Batch *batch = &output->targets;
     output->shared.interpolation = (Interpolation)interpolation;
+    output->shared.edit_count = edits != Py_None && batch->count ? output->edits.shape[0] / batch->count : 0;
     output->views = images ? batch->count / images : 0;
     return require((holds(&batch->buffer, "B", 1) || holds(&batch->buffer, "H", 2)) &&
                        (!batch->count || (batch->buffer.len && is_dense(&batch->first))),
@@ -41,12 +44,15 @@ static void release_output(Output *output)
 {
     PyBuffer_Release(&output->targets.buffer);
     PyBuffer_Release(&output->plans);
+    PyBuffer_Release(&output->edits);
 }
 
 static View view_at(const Output *output, ptrdiff_t number)
 {
     View view = output->shared;
     view.target = image_at(&output->targets, number);
+    if (view.edit_count)
+        view.edits = (const Edit *)output->edits.buf + number * view.edit_count;
     if (view.interpolation == NEAREST)
         view.picks = (const int32_t *)output->plans.buf + number * output->plans.shape[1];
     else

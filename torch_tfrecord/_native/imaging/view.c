@@ -33,7 +33,7 @@ bool view_fits(const View *view, const Image *source)
 {
     const Image *target = &view->target;
     bool interleaved = is_interleaved(source) && is_interleaved(target);
-    if (source->channels != target->channels || source->item_size != target->item_size)
+    if (source->channels != target->channels || source->item_size != target->item_size || !edits_fit(view))
         return false;
     if (view->interpolation == NEAREST)
         return interleaved && source->channels <= MAX_FILL && picks_fit(view->picks, target->height, source->height) &&
@@ -162,7 +162,7 @@ static void pick_pixels(const View *view, const Image *source)
     }
 }
 
-bool draw_view(const View *view, const Image *source, int reduction)
+static bool place_pixels(const View *view, const Image *source, int reduction)
 {
     if (view->interpolation == NEAREST) {
         pick_pixels(view, source);
@@ -175,4 +175,9 @@ bool draw_view(const View *view, const Image *source, int reduction)
     }
     return (view->interpolation == BICUBIC ? resize_bicubic : resize_bilinear)(source, &view->target, &view->cut,
                                                                                reduction);
+}
+
+bool draw_view(const View *view, const Image *source, int reduction)
+{
+    return place_pixels(view, source, reduction) && apply_edits(view);
 }
