@@ -70,13 +70,12 @@ static void check_varints(Range run) {
 }
 
 /* Views read the pieces that the scan finds without looking further, so each must lie in the payload. */
-static void check_scan(const Schema *schema, Range payload) {
+static void check_scan(Parser *parser, Range payload) {
+    const Schema *schema = parser->schema;
     Field fields[MOST_SLOTS] = {0};
-    for (size_t i = 0; i < schema->count; i++) {
-        const Slot *slot = &schema->slots[i];
-        fields[i] = (Field){slot->key, slot->is_list, .wants_pieces = true, .wanted = slot->is_dense ? 0 : slot->kind};
-    }
-    bool ok = scan_fields(fields, schema->count, payload, payload.at);
+    for (size_t i = 0; i < schema->count; i++)
+        fields[i] = (Field){.wants_pieces = true, .wants_values = !schema->slots[i].is_dense};
+    bool ok = scan_fields(parser, fields, payload, payload.at);
     for (Field *field = fields; field < fields + schema->count; field++) {
         Vector pieces = field->out[PIECES];
         REQUIRE(!ok || (field->out[KINDS].size == 1 && field->out[COUNTS].size == 4 && pieces.size % 12 == 0));
@@ -113,7 +112,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length) {
         REQUIRE(parse_example(&parser, payload));
         for (size_t i = 0; i < schema.count; i++) check_column(&slots[i], &parser.columns[i]);
     }
-    check_scan(&schema, payload);
+    check_scan(&parser, payload);
     for (int level = NO_VECTORS; level < VECTOR_LEVELS; level++) {
         vector_limit = (VectorLevel)level;
         check_varints(payload);

@@ -111,6 +111,6 @@ def _index_file(
         suffix, content = encode_sidecar(file, scan)
     except TFRecordError as error:
         return error
-    with storage.writing(stem + suffix) as stream:
+    with storage.writing(stem + suffix, sidecar_of=file.name) as stream:
         stream.write(content)
     return scan, stem + suffix

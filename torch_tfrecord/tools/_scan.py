@@ -83,6 +83,6 @@ def _scan_file(
         return error
     arrays = scan.arrays(requests)
     if path:
-        with storage.writing(path) as stream:
+        with storage.writing(path, sidecar_of=file.name) as stream:
             stream.write(encode_sidecar(file, len(scan.ids), arrays))
     return arrays

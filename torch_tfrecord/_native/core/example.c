@@ -1,7 +1,5 @@
 #include "example.h"
 
-enum { FIRST = TAG(1, DELIMITED), SECOND = TAG(2, DELIMITED) };
-
 /* All the bytes of a key of up to eight, and the last eight of a longer one, without a loop. */
 static inline uint64_t last_word(Range key) {
     size_t size = range_size(key);
@@ -102,10 +100,6 @@ void parser_expect(Parser *parser, double times) {
 
 /* Finding keys. */
 
-static inline bool read_field(Range *message, uint8_t tag, Range *body) {
-    return message->at < message->end && *message->at++ == tag && read_delimited(message, body);
-}
-
 /* Reads the next entry if it is a short one for this slot, without a branch on its key or its length. */
 static inline bool read_expected(Range *map, const Slot *slot, Range *value) {
     const uint8_t *at = map->at;
@@ -149,7 +143,8 @@ static bool find_entries(Parser *parser, Range map, bool is_list) {
     return true;
 }
 
-static bool find_features(Parser *parser, Range payload) {
+bool find_features(Parser *parser, Range payload) {
+    memset(parser->found, 0, parser->schema->count * sizeof *parser->found);
     bool has_entries = false, has_others = false;
     while (payload.at < payload.end) {
         uint64_t tag, ignored;
@@ -243,15 +238,22 @@ static bool read_strings(Range list, const Slot *slot, Column *column) {
     return true;
 }
 
+static inline bool read_numbers(Range list, Kind stored, const Slot *slot, Vector *values) {
+    if (stored == INT64) return !(slot->is_exact && slot->kind == FLOAT) && read_integers(list, slot, values);
+    return stored == FLOAT && slot->kind != INT64 && read_floats(list, slot->kind, values);
+}
+
+bool append_numbers(Range list, Kind stored, const Slot *slot, Vector *values) {
+    return read_numbers(list, stored, slot, values);
+}
+
 static inline bool read_feature(Range feature, const Slot *slot, Column *column) {
     if (feature.at == feature.end) return true;
-    uint8_t tag = *feature.at++;
+    Kind stored;
     Range list;
-    if (!read_delimited(&feature, &list) || feature.at < feature.end) return false;
-    if (slot->kind == BYTES) return tag == TAG(BYTES, DELIMITED) && read_strings(list, slot, column);
-    if (tag == TAG(INT64, DELIMITED))
-        return !(slot->is_exact && slot->kind == FLOAT) && read_integers(list, slot, &column->values);
-    return tag == TAG(FLOAT, DELIMITED) && slot->kind != INT64 && read_floats(list, slot->kind, &column->values);
+    if (!open_feature(feature, &stored, &list)) return false;
+    if (slot->kind == BYTES) return stored == BYTES && read_strings(list, slot, column);
+    return read_numbers(list, stored, slot, &column->values);
 }
 
 /* One packed number or short word, which is most of a table, with no branch on its length. False leaves it to
@@ -300,12 +302,10 @@ static bool read_list(Range list, const Slot *slot, Column *column) {
 
 bool parse_example(Parser *parser, Range payload) {
     const Schema *schema = parser->schema;
-    memset(parser->found, 0, schema->count * sizeof *parser->found);
     if (!find_features(parser, payload)) return false;
     for (size_t i = 0; i < schema->count; i++) {
         const Slot *slot = &schema->slots[i];
-        Range found = parser->found[slot->owner];
-        if (!found.at) found = (Range){payload.at, payload.at};
+        Range found = found_for(parser, slot, payload);
         bool ok = slot->is_list    ? read_list(found, slot, &parser->columns[i])
                   : slot->is_dense ? read_dense_row(found, slot, &parser->columns[i])
                                    : read_ragged_row(found, slot, &parser->columns[i]);

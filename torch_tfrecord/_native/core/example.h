@@ -60,4 +60,26 @@ void parser_expect(Parser *parser, double times);
 /* Appends one record to every column. */
 bool parse_example(Parser *parser, Range payload);
 
+/* The steps of parse_example, which the scan takes too. */
+
+/* Walks over a record, and notes where the key of each slot has its Feature or FeatureList. */
+bool find_features(Parser *parser, Range payload);
+
+/* What find_features noted for a slot. It is empty if the record lacks the key. */
+static inline Range found_for(const Parser *parser, const Slot *slot, Range payload) {
+    Range found = parser->found[slot->owner];
+    return found.at ? found : (Range){payload.at, payload.at};
+}
+
+/* The one list of a Feature that is not empty, and its kind. */
+static inline bool open_feature(Range feature, Kind *stored, Range *list) {
+    uint8_t tag = *feature.at++;
+    *stored = (Kind)(tag >> 3);
+    return (tag & 7) == DELIMITED && *stored >= BYTES && *stored <= INT64 && read_delimited(&feature, list) &&
+           feature.at == feature.end;
+}
+
+/* Appends a list of numbers as the slot's kind. */
+bool append_numbers(Range list, Kind stored, const Slot *slot, Vector *values);
+
 #endif

@@ -4,7 +4,7 @@
 #ifndef TTR_FIELDS_H
 #define TTR_FIELDS_H
 
-#include "wire.h"
+#include "example.h"
 
 /* A piece is one bytes value, one step of a feature list, or up to this many packed numbers. */
 enum { NUMBERS_IN_PIECE = 256 };
@@ -14,21 +14,19 @@ enum {
     KINDS,      /* A byte for each record, with bit `1 << kind` set for each kind of list found. */
     COUNTS,     /* For each record: its values, or the steps of a feature list. */
     PIECES,     /* For each piece: its offset in the frame, its size and its masked CRC. */
-    ITEMS,      /* The values that `wanted` can hold, end to end. */
+    ITEMS,      /* The values that the slot's kind can hold, end to end. */
     ITEM_SIZES, /* Of each bytes value in ITEMS. */
     ROW_SIZES,  /* How many values ITEMS got from each record, or from each step. */
     OUTPUTS
 };
 
+/* The scan of one slot of a schema. */
 typedef struct {
-    Range key;
-    bool is_list, wants_pieces;
-    int wanted; /* The Kind to collect values as, or 0 for none. */
-    Range found;
+    bool wants_pieces, wants_values;
     Vector out[OUTPUTS];
 } Field;
 
-/* Appends one record to the outputs of every field. Offsets count from `origin`. */
-bool scan_fields(Field *fields, size_t count, Range payload, const uint8_t *origin);
+/* Appends one record to the outputs of each slot's field. Offsets count from `origin`. */
+bool scan_fields(Parser *parser, Field *fields, Range payload, const uint8_t *origin);
 
 #endif

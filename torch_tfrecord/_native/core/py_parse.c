@@ -1,7 +1,7 @@
-/* Bindings for parsing. A batch is read, checked and parsed in one stretch without the GIL. */
+/* Bindings for parsing and scanning. A batch is read, checked and parsed in one stretch without the GIL. */
 #include "py_borrow.h"
 
-#include "example.h"
+#include "fields.h"
 #include "framing.h"
 
 static const char SCHEMA[] = "torch_tfrecord.schema";
@@ -164,5 +164,57 @@ PyObject *py_parse(PyObject *Py_UNUSED(module), PyObject *args) {
     }
     parser_free(&parser);
     give_back(&borrowed);
+    return result;
+}
+
+typedef struct {
+    Parser parser;
+    Field *fields;
+} Scanning;
+
+static bool scan_record(void *state, Range frame) {
+    Scanning *scan = state;
+    const uint8_t *origin = frame.at;
+    return open_frame(&frame) && scan_fields(&scan->parser, scan->fields, frame, origin);
+}
+
+static PyObject *outputs_of(Field *fields, size_t count) {
+    PyObject *outputs = PyList_New(0);
+    for (size_t i = 0; outputs && i < count * OUTPUTS; i++) {
+        PyObject *memory = memory_from_vector(&fields[i / OUTPUTS].out[i % OUTPUTS]);
+        if (!memory || PyList_Append(outputs, memory) < 0) Py_CLEAR(outputs);
+        Py_XDECREF(memory);
+    }
+    return outputs;
+}
+
+/* `wants` has a byte for each slot of the schema: 1 for its pieces, plus 2 for its values. */
+PyObject *py_scan_fields(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *capsule, *holders, *spans, *result = NULL;
+    const char *wants;
+    Py_ssize_t count;
+    if (!PyArg_ParseTuple(args, "Oy#OO", &capsule, &wants, &count, &holders, &spans)) return NULL;
+    const Schema *schema = PyCapsule_GetPointer(capsule, SCHEMA);
+    if (!schema) return NULL;
+    if ((size_t)count != schema->count) return PyErr_Format(PyExc_ValueError, "expected a byte for each slot");
+    Scanning scan = {.fields = calloc(schema->count + 1, sizeof *scan.fields)};
+    if (!scan.fields) return PyErr_NoMemory();
+    for (Py_ssize_t i = 0; i < count; i++)
+        scan.fields[i] = (Field){.wants_pieces = wants[i] & 1, .wants_values = wants[i] & 2};
+    Borrowed borrowed = {0};
+    Batch batch;
+    if (!parser_init(&scan.parser, schema)) {
+        PyErr_NoMemory();
+    } else if (borrow_batch(&borrowed, holders, spans, 0, &batch)) {
+        bool ok;
+        Py_BEGIN_ALLOW_THREADS
+        ok = visit_batch(&batch, scan_record, &scan);
+        Py_END_ALLOW_THREADS
+        result = ok ? outputs_of(scan.fields, schema->count) : Py_NewRef(Py_None);
+    }
+    give_back(&borrowed);
+    parser_free(&scan.parser);
+    for (size_t i = 0; i < schema->count * OUTPUTS; i++) free(scan.fields[i / OUTPUTS].out[i % OUTPUTS].data);
+    free(scan.fields);
     return result;
 }

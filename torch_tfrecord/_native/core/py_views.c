@@ -1,65 +1,8 @@
-/* Bindings for the scan and for packs. Each does all of its work in one stretch without the GIL. */
-#include "py_borrow.h"
+/* Bindings for windows and packs. Each does all of its work in one stretch without the GIL. */
+#include "py.h"
 
 #include "crc32c.h"
-#include "fields.h"
-#include "framing.h"
 #include "packing.h"
-
-typedef struct {
-    Field *fields;
-    size_t count;
-} Fields;
-
-static bool scan_frame(void *state, Range frame) {
-    const Fields *scan = state;
-    const uint8_t *origin = frame.at;
-    return open_frame(&frame) && scan_fields(scan->fields, scan->count, frame, origin);
-}
-
-/* A field is (key, is_list, wants_pieces, the kind of its values or 0). */
-static bool read_wanted(PyObject *description, Field *field) {
-    PyObject *key;
-    int is_list, wants_pieces;
-    if (!PyTuple_Check(description)) return PyErr_BadArgument();
-    if (!PyArg_ParseTuple(description, "Sppi", &key, &is_list, &wants_pieces, &field->wanted)) return false;
-    const uint8_t *name = (const uint8_t *)PyBytes_AsString(key);
-    field->key = (Range){name, name + PyBytes_Size(key)};
-    field->is_list = is_list;
-    field->wants_pieces = wants_pieces;
-    return true;
-}
-
-static PyObject *outputs_of(Fields scan) {
-    PyObject *outputs = PyList_New(0);
-    for (size_t i = 0; outputs && i < scan.count * OUTPUTS; i++) {
-        PyObject *memory = memory_from_vector(&scan.fields[i / OUTPUTS].out[i % OUTPUTS]);
-        if (!memory || PyList_Append(outputs, memory) < 0) Py_CLEAR(outputs);
-        Py_XDECREF(memory);
-    }
-    return outputs;
-}
-
-PyObject *py_scan_fields(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *wanted, *holders, *spans, *result = NULL;
-    if (!PyArg_ParseTuple(args, "O!OO", &PyTuple_Type, &wanted, &holders, &spans)) return NULL;
-    Fields scan = {.count = (size_t)PyTuple_Size(wanted)};
-    if (!(scan.fields = calloc(scan.count + 1, sizeof *scan.fields))) return PyErr_NoMemory();
-    bool ok = true;
-    for (size_t i = 0; ok && i < scan.count; i++) ok = read_wanted(PyTuple_GetItem(wanted, (Py_ssize_t)i), &scan.fields[i]);
-    Borrowed borrowed = {0};
-    Batch batch;
-    if (ok && borrow_batch(&borrowed, holders, spans, 0, &batch)) {
-        Py_BEGIN_ALLOW_THREADS
-        ok = visit_batch(&batch, scan_frame, &scan);
-        Py_END_ALLOW_THREADS
-        result = ok ? outputs_of(scan) : Py_NewRef(Py_None);
-    }
-    give_back(&borrowed);
-    for (size_t i = 0; i < scan.count * OUTPUTS; i++) free(scan.fields[i / OUTPUTS].out[i % OUTPUTS].data);
-    free(scan.fields);
-    return result;
-}
 
 /* How many int64 a buffer holds. A misaligned one counts as empty. */
 static size_t integers_in(const Py_buffer *view) { return (uintptr_t)view->buf % 8 ? 0 : (size_t)view->len / 8; }

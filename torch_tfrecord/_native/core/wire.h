@@ -7,6 +7,8 @@
 enum { VARINT = 0, FIXED64 = 1, DELIMITED = 2, FIXED32 = 5 };
 #define TAG(field, type) ((field) << 3 | (type))
 
+enum { FIRST = TAG(1, DELIMITED), SECOND = TAG(2, DELIMITED) };
+
 /* The fields of a Feature. DOUBLE is a FLOAT list delivered as float64. */
 typedef enum { BYTES = 1, FLOAT = 2, INT64 = 3, DOUBLE = 4 } Kind;
 
@@ -37,6 +39,11 @@ static inline bool read_bytes(Range *range, uint64_t size, Range *bytes) {
 static inline bool read_delimited(Range *range, Range *body) {
     uint64_t size;
     return read_varint(range, &size) && read_bytes(range, size, body);
+}
+
+/* The next field, if it has this tag. */
+static inline bool read_field(Range *message, uint8_t tag, Range *body) {
+    return message->at < message->end && *message->at++ == tag && read_delimited(message, body);
 }
 
 /* Decodes a packed run of varints onto the end of `values`. */

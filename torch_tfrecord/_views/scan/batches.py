@@ -9,7 +9,7 @@ from ..._base.faults import RowFault
 from ..._formats.record_spans import Frames
 from ..._schema.columns import Groups, Images, Items
 from ..._schema.parser import Parser
-from ..._schema.slots import Context, misfit
+from ..._schema.slots import Context, Kind, misfit
 from ..._storage.array_file import Arrays
 from .wanted import BAD, Key, Measured, Wanted
 
@@ -76,8 +76,12 @@ def _scan_keys(keys: list[Key], frames: Frames) -> list[Arrays]:
     if not keys:
         return []
     if _native.core:
-        fields = tuple((key.key.encode(), key.is_list, key.pieces, key.values or 0) for key in keys)
-        if found := _native.core.scan_fields(fields, frames.native_holders, frames.spans):
+        slots = tuple(
+            (key.key.encode(), key.is_list, key.values or Kind.BYTES, False, 0, b"", None) for key in keys
+        )
+        wants = bytes(key.pieces + 2 * bool(key.values) for key in keys)
+        schema = _native.core.compile(slots, False)
+        if found := _native.core.scan_fields(schema, wants, frames.native_holders, frames.spans):
             memories = iter(found)
             return [
                 {part: np.frombuffer(next(memories), key.dtype_of(part)) for part in _NATIVE_OUTPUTS}
