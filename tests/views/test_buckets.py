@@ -79,3 +79,16 @@ def test_an_array_lines_up_with_the_unshuffled_records_and_a_map_may_precede(tmp
 def test_bad_input_is_refused_at_once(tmp_path, call, error, message):
     with pytest.raises(error, match=message):
         call(dataset_of(tmp_path, [3, 9, 2]))
+
+
+def test_a_budget_bounds_the_bytes_of_raw_text(tmp_path):
+    write_shards(tmp_path, [{"text": "word " * (n + 1), "words": n + 1} for n in range(60)])
+    dataset = ttr.TFRecordDataset(tmp_path)
+    batches = [batch["text"] for batch in dataset.batch_by_length("text", budget=1000)]
+    assert 900 < max(len(texts) * max(map(len, texts)) for texts in batches) <= 1000
+    with pytest.raises(ValueError, match=r"pass dataset.column\('words'\)"):
+        dataset.batch_by_length("words", budget=1000)
+
+
+def test_lists_of_one_item_have_a_length(tmp_path):
+    assert len(dataset_of(tmp_path, [1] * 6).batch_by_length("tokens", budget=3)) == 2

@@ -92,3 +92,22 @@ def test_a_bad_record_is_located_or_has_an_empty_row(tmp_path, engine):
 def test_bad_input_is_refused_at_once(tmp_path, call, error, message):
     with pytest.raises(error, match=message):
         call(ttr.TFRecordDataset(write_shards(tmp_path, RECORDS, STORED), STORED))
+
+
+def test_the_length_of_a_string_is_its_bytes(tmp_path, engine):
+    texts = ["", "é", *("x" * size for size in (126, 127, 128, 129, 16383, 16384, 16385))]
+    sizes = [len(text.encode()) for text in texts]
+    write_shards(tmp_path, [{"text": text, "id": 0} for text in texts])
+    for features in None, ["id"], {"text": ttr.FixedLenFeature((), "str")}:
+        assert ttr.TFRecordDataset(tmp_path, features).lengths("text").tolist() == sizes
+    assert ttr.from_tensor_slices({"text": texts}).lengths("text").tolist() == sizes
+    as_list = ttr.TFRecordDataset(tmp_path, {"text": ttr.VarLenFeature("str")})
+    assert as_list.lengths("text").tolist() == [1] * len(texts)
+
+
+def test_an_absent_string_has_the_length_of_its_default(tmp_path):
+    write_shards(tmp_path, [{"text": "abc"}, {"id": 0}], shards=1)
+    dataset = ttr.TFRecordDataset(tmp_path, {"text": ttr.FixedLenFeature((), "str", default_value="é")})
+    assert dataset.lengths("text").tolist() == [3, 2]
+    with pytest.raises(ttr.FeatureError, match=r"record 1 .*expected 1 value, found 0"):
+        dataset.with_features({"text": ttr.FixedLenFeature((), "str")}).lengths("text")

@@ -8,6 +8,7 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pytest
 import torch
@@ -56,12 +57,12 @@ def test_packs_hold_each_document_once(lengths, size, way, separator, seed, comp
     assert len(found) == packs.num_records
     rows = [list(segments_of(pack, pad=-1).values()) for pack in found]
     segments = [segment for row in rows for segment in row]
-    whole = list(filter(None, (tokens + [separator] * bool(separator) for tokens in documents)))
+    whole = [tokens + [separator] * bool(separator) for tokens in documents if tokens]
     if way == "concat":
         stream = [token for segment in segments for token in segment]
         assert len(found) == -(-len(stream) // size)
         assert seed is not None or stream == [token for tokens in whole for token in tokens]
-        for tokens in filter(lambda tokens: tokens != [separator], whole):
+        for tokens in whole:
             assert stream[(at := stream.index(tokens[0])) : at + len(tokens)] == tokens
         ends = {*itertools.accumulate(map(len, segments))} - {*range(size, len(stream), size)}
         assert len(stream) == sum(map(len, whole)) and len(ends) <= len(whole) <= len(segments)
@@ -235,3 +236,90 @@ print(json.dumps({{name: values.tolist() for name, values in pack.items()}}))
     # Grain leaves the positions at 0 throughout the padding, where ours count on as in a segment.
     theirs["x_positions"][-1] = 1
     assert {name: values.tolist() for name, values in ours.items()} == theirs
+
+
+LABELLED = dict.fromkeys(["ids", "labels"], ttr.VarLenFeature("int64"))
+
+
+def labelled(folder, pairs, **options):
+    write_shards(folder, [{"ids": ids, "labels": labels} for ids, labels in pairs], LABELLED, shards=1)
+    return ttr.TFRecordDataset(folder, LABELLED, **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "padding"),
+    [
+        ({"first": {"labels": -100}}, (0, -100)),
+        ({"first": {"labels": -100}, "pad": 0}, (0, -100)),
+        ({"first": {"labels": -1}, "pad": {"ids": 3}}, (3, -1)),
+        ({"first": {"labels": -100}, "pad": {"labels": 0}}, (0, 0)),
+        ({"first": {"ids": 1, "labels": 1}}, (0, 0)),
+    ],
+)
+def test_labels_are_padded_with_a_negative_first(tmp_path, options, padding):
+    (pack,) = labelled(tmp_path, [([5, 6], [5, 6])]).pack({"ids": 4, "labels": 4}, **options)
+    assert (pack["ids"][-1], pack["labels"][-1]) == padding
+
+
+@pytest.mark.parametrize("method", ["fit", "concat"])
+def test_empty_records_get_no_separator(tmp_path, method):
+    dataset = labelled(tmp_path, [([], []), ([1, 2], [1, 2]), ([], []), ([3], [3])])
+    (pack,) = samples(dataset.pack({"ids": 6}, separator=9, seed=None, method=method))
+    assert pack["ids"] == [1, 2, 9, 3, 9, 0]
+
+
+def test_a_record_that_is_empty_in_one_field_keeps_its_segment_in_both(tmp_path):
+    dataset = labelled(tmp_path, [([], [4]), ([1, 2], [3])])
+    (pack,) = samples(dataset.pack({"ids": 4, "labels": 4}, separator={"ids": 9, "labels": 9}, seed=None))
+    assert (pack["ids_segment_ids"], pack["labels_segment_ids"]) == ([1, 2, 2, 2], [1, 1, 2, 2])
+
+
+def test_a_record_that_would_shift_its_neighbours_labels_is_refused(tmp_path):
+    pairs = [([n, n], [n] * (1 if n == 7 else 2)) for n in range(1, 21)]
+    dataset, lengths = labelled(tmp_path, pairs), {"ids": 8, "labels": 8}
+    with pytest.raises(ttr.FeatureError, match=r"record 6 .*different lengths.*'ids': 2, 'labels': 1"):
+        dataset.pack(lengths)
+    sound = dataset.select(dataset.lengths("ids") == dataset.lengths("labels"))
+    with pytest.raises(ValueError, match="give both a separator"):
+        sound.pack(lengths, separator={"ids": 99})
+    with pytest.warns(ttr.TFRecordWarning, match="record 6"):
+        skipping = ttr.TFRecordDataset(tmp_path, LABELLED, on_error="skip").pack(lengths)
+    for packs in sound.pack(lengths), skipping:
+        assert [pack["ids"] == pack["labels"] for pack in samples(packs)] == [True] * 5
+    assert dataset.pack({"ids": 8, "labels": 9}).num_records == 5
+
+
+def test_sources_and_targets_may_differ_in_length(tmp_path):
+    dataset = labelled(tmp_path, [([1] * 2, [1] * (2 + (n % 3 == 0))) for n in range(30)])
+    packs = samples(dataset.pack({"ids": 8, "labels": 8}, separator={"labels": 1}))
+    assert sum(sum(pack["labels"]) for pack in packs) == 100
+
+
+@pytest.mark.parametrize("options", [{"first": {"labels": -100}}, {"pad": {"labels": -100}}])
+def test_truncation_leaves_out_a_record_that_keeps_no_label(tmp_path, engine, options):
+    pairs = [([n] * (n + 2), [-100] * n + [n, n]) for n in (4, 20, 7, 8, 3)]
+    with pytest.warns(ttr.TFRecordWarning, match="leaves out 2 records"):
+        packs = labelled(tmp_path, pairs).pack({"ids": 8, "labels": 8}, overflow="truncate", **options)
+    assert sorted(max(pack["labels"]) for pack in samples(packs)) == [3, 4, 7]
+    unlabelled = ttr.TFRecordDataset(tmp_path, LABELLED).pack({"ids": 8}, overflow="truncate", pad=-1)
+    assert unlabelled.num_records == 5
+
+
+@pytest.mark.filterwarnings("ignore::torch_tfrecord.TFRecordWarning")
+@pytest.mark.parametrize("seed", [0, None])
+def test_a_state_moves_to_a_store_only_with_the_same_packs(tmp_path, seed):
+    write_documents(tmp_path, [n % 9 + 1 for n in range(2000)], shards=1)
+    url = f"memory://{tmp_path.name}/part"
+    fsspec.filesystem("memory").pipe(url, (tmp_path / "part-00000").read_bytes())
+    places = [ttr.TFRecordDataset(place, TOKENS).pack({"tokens": 64}, seed=seed) for place in (tmp_path, url)]
+    for here, there in places, places[::-1]:
+        before, after = ttr.Loader(here, 4), ttr.Loader(there, 4)
+        before.set_epoch(0)
+        seen = samples(itertools.islice(before, 5))
+        if seed is None:
+            after.load_state_dict(before.state_dict())
+            before.set_epoch(0)
+            assert seen + samples(after) == samples(before)
+        else:
+            with pytest.raises(ValueError, match="other data"):
+                after.load_state_dict(before.state_dict())

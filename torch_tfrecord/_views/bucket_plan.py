@@ -15,13 +15,15 @@ from .._storage.array_file import Arrays
 from ..errors import FeatureError
 from .records import id_chunks
 from .view import block_changes
-from .whole_fields import lengths_of
+from .whole_fields import column_of, lengths_of
 
 
 def bucket_arrays(plan: Plan, given: Any, limits: BatchLimits, window: int | None) -> Table:
     """What `Buckets` needs. With a `window`, buckets form within groups of about that many neighbours."""
     if isinstance(given, str | int):
         lengths = lengths_of(plan, given)
+        if len(lengths) and (lengths == 1).all():
+            _refuse_single_numbers(column_of(plan, given), given)
     else:
         given = lengths = _checked(given, plan.order.size)
     if limits.budget is not None and lengths.max(initial=0) > limits.budget:
@@ -34,6 +36,15 @@ def bucket_arrays(plan: Plan, given: Any, limits: BatchLimits, window: int | Non
     identity = "buckets", hashlib.blake2b(lengths.data).hexdigest(), plan.order.signature(), blocks
     files = plan.source.attributes.get("files", ())
     return Table("plans", (identity, limits, window), partial(_sorted, plan, given, limits, window), files)
+
+
+def _refuse_single_numbers(values: object, name: str | int) -> None:
+    """Each record would count as 1 long, where the number is most likely a stored length."""
+    if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype != object:
+        raise ValueError(
+            f"{name!r} is one number for each record, so it has no length; to batch by its value, pass "
+            f"dataset.column({name!r})"
+        )
 
 
 def _checked(given: Any, size: int) -> np.ndarray:

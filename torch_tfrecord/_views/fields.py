@@ -6,6 +6,7 @@ from dataclasses import replace as changed
 from functools import cached_property
 
 from .._schema.coordinate_specs import Coordinates
+from .._schema.dtypes import TEXT
 from .._schema.list_specs import FixedLenFeature, VarLenFeature
 from .._schema.mask_spec import MaskFeature
 from .._schema.repeated_spec import RepeatedFeature
@@ -28,6 +29,8 @@ class Axis:
     """Reads any number of the items. None if they can only be read all together."""
     widths: tuple[int, ...] = ()
     """How many stored values an item takes in each slot of `part_spec`; 0 for a slot that all items share."""
+    is_text: bool = False
+    """Whether the field is one string, whose length is its bytes."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,8 @@ class Field:
         if isinstance(form, VarLenFeature):
             width = math.prod(form.shape)
             return Axis(first, width, True, spec, (width,))
+        if isinstance(spec, FixedLenFeature) and spec.shape == () and spec.dtype in TEXT:
+            return Axis(changed(first, pieces=True), varies=False, is_text=True)
         if isinstance(spec, FixedLenFeature) and spec.default_value is None and 0 not in spec.shape:
             width = math.prod(spec.shape[1:])
             part = VarLenFeature(spec.dtype, shape=spec.shape[1:], key=spec.key) if spec.shape else None

@@ -3,27 +3,34 @@
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import partial
+from itertools import combinations, pairwise
 
 import numpy as np
 
 from .._base.concurrency import map_ahead
+from .._base.faults import RowFault
+from .._batching.trees import leaf_paths
 from .._engine.sources.source import Source
 from .._order.hashing import key_of
 from .._order.order import Order
 from .._order.packing import GROUP, Pieces, fitted, joined
 from .._order.permutation import permute
-from .._order.runs import offsets_from
+from .._order.runs import offsets_from, run_sums
 from .._storage.array_file import Arrays
 from .._storage.resources import usable_cores
 from ..errors import FeatureError
 from .fields import Field
-from .records import Counted, Lengths, id_chunks
+from .pack_rows import RowFormat, flat_items
+from .records import Counted, Lengths, Reader, id_chunks
 from .view import block_changes, counted, skip_unequal
 
 _PACKS_IN_GROUP = 256
 """Blocks are joined into groups of about this many packs or more, since a group's last packs are padded."""
 _MOST_THREADS = 8
+_READ_BYTES = 8 << 20
+_IF_UNALIGNED = "If they need not line up, pack them to different lengths"
+_ALIGNED = f"fields of one length, as in nearly all records (leave this out with select. {_IF_UNALIGNED})"
 
 
 @dataclass(frozen=True)
@@ -46,21 +53,26 @@ class PackPlanner:
     source: Source
     order: Order
     fields: list[Field]
+    formats: list[RowFormat]
     lengths: Lengths
+    reader: Reader
     packing: Packing
+    is_released: bool = False
+    """Whether to keep the records that release 0.2.0 kept, for a state that it stored."""
 
     def __call__(self) -> Iterator[Arrays]:
+        aligned = [] if self.is_released or self.packing.cuts else self._aligned_fields()
         id_type = np.uint32 if self.source.count < 1 << 32 else np.int64
         dtypes = {"records": id_type, "starts": np.uint32, "firsts": np.int64}
         yield {
             name: np.empty(0, dtypes.get(name, np.int64))
-            for name in (*dtypes, "blocks", "skipped", "longest")
+            for name in (*dtypes, "blocks", "skipped", "longest", "unlabelled")
         }
         groups = list(pairwise(self._group_starts()))
         threads = min(usable_cores(), _MOST_THREADS) * (len(groups) > 1)
         piece_count = pack_count = item_count = 0
-        with closing(map_ahead(self._group, groups, threads, threads + 1)) as planned:
-            for ids, found, pieces in planned:
+        with closing(map_ahead(partial(self._group, aligned), groups, threads, threads + 1)) as planned:
+            for ids, found, pieces, unlabelled in planned:
                 if pieces is None:
                     pieces = joined(found.lengths[:, 0], self.packing.capacities[0], item_count)
                     item_count += int(found.lengths[:, 0].sum())
@@ -71,6 +83,7 @@ class PackPlanner:
                     "blocks": np.array([pack_count]),
                     "skipped": ids[found.is_bad],
                     "longest": np.array([found.lengths.max(initial=0)]),
+                    "unlabelled": np.array([unlabelled]),
                 }
                 piece_count, pack_count = piece_count + len(pieces.records), pack_count + len(pieces.firsts)
         yield {"firsts": np.array([piece_count])}
@@ -91,7 +104,32 @@ class PackPlanner:
             position, items, previous = position + len(ids), before[-1], ids[-1]
         return [*(at for start, stop in pairwise([*starts, size]) for at in range(start, stop, GROUP)), size]
 
-    def _group(self, bounds: tuple[int, int]) -> tuple[np.ndarray, Counted, Pieces | None]:
+    def _aligned_fields(self) -> list[tuple[int, int]]:
+        """The pairs of fields that are equally long in nearly all records, as tokens and their labels are.
+
+        Models match such fields place by place, so a record in which they differ would shift its neighbours.
+        """
+        capacities, separators = self.packing.capacities, self.packing.separators
+        pairs = [(a, b) for a, b in combinations(range(len(capacities)), 2) if capacities[a] == capacities[b]]
+        equal, total = np.zeros(len(pairs), np.int64), 0
+        for ids in id_chunks(self.order) if pairs else ():
+            lengths = counted(self.source, self.lengths, ids).lengths
+            lengths = lengths[lengths.any(axis=1)]
+            equal += [np.count_nonzero(lengths[:, a] == lengths[:, b]) for a, b in pairs]
+            total += len(lengths)
+        aligned = [pair for pair, count in zip(pairs, equal) if count >= max(3, total - max(1, total // 10))]
+        for a, b in aligned:
+            if separators[a] != separators[b]:
+                raise ValueError(
+                    f"{self.fields[a].name!r} and {self.fields[b].name!r} are equally long, so a separator "
+                    f"for one would shift it against the other; give both a separator. {_IF_UNALIGNED}"
+                )
+        return aligned
+
+    def _group(
+        self, aligned: list[tuple[int, int]], bounds: tuple[int, int]
+    ) -> tuple[np.ndarray, Counted, Pieces | None, int]:
+        """The group's records, their lengths, their pieces by best fit, and how many kept no label."""
         packing, (start, stop) = self.packing, bounds
         positions = np.arange(start, stop)
         if packing.seed is not None and self.source.block_starts is None:
@@ -101,17 +139,51 @@ class PackPlanner:
         ids = self.order.ids(positions, 0)
         found = counted(self.source, self.lengths, ids)
         lengths, capacities = found.lengths, np.array(packing.capacities)
+        for pair in aligned:
+            own = Counted(lengths[:, pair], found.is_bad)
+            skip_unequal(self.source, [self.fields[number] for number in pair], ids, own, _ALIGNED)
+            lengths[found.is_bad] = 0
         if any(packing.separators):
-            lengths += np.array(packing.separators) & ~found.is_bad[:, None]
+            is_kept = ~found.is_bad if self.is_released else lengths.any(axis=1)
+            lengths += np.array(packing.separators) & is_kept[:, None]
         if packing.cuts:
             skip_unequal(self.source, self.fields, ids, found, "fields of one length, to cut them together")
         if packing.method == "concat":
-            return ids, found, None
+            return ids, found, None, 0
         if packing.overflow in ("raise", "drop") and (is_over := lengths > capacities).any():
             if packing.overflow == "raise":
                 raise self._too_long(ids, lengths, *np.argwhere(is_over)[0].tolist())
             lengths[is_over.any(axis=1)] = 0
-        return ids, found, fitted(lengths, capacities, split=packing.overflow == "split")
+        labels = [number for number, form in enumerate(self.formats) if form.ignored is not None]
+        unlabelled: list[int] = []
+        if packing.overflow == "truncate" and labels and not self.is_released:
+            cut = np.flatnonzero((lengths > capacities)[:, labels].any(axis=1))
+            cut, step = cut[ids[cut].argsort()], max(1, _READ_BYTES // self.source.record_bytes)
+            for rows in np.split(cut, range(step, len(cut), step)):
+                unlabelled += rows[~self._keep_labels(ids[rows], labels)].tolist()
+            lengths[unlabelled] = 0
+        return ids, found, fitted(lengths, capacities, split=packing.overflow == "split"), len(unlabelled)
+
+    def _keep_labels(self, ids: np.ndarray, labels: list[int]) -> np.ndarray:
+        """Which records still have a label that counts once they are truncated. The others' loss is NaN."""
+        keeps = np.zeros(len(ids), bool)
+        try:
+            columns = (
+                dict(leaf_paths(self.reader.read(self.source.fetch(ids), ids, None, None)))
+                if len(ids)
+                else {}
+            )
+        except RowFault as fault:
+            if not self.source.counter_for(int(ids[fault.row])):
+                raise fault.located(self.source.locate(int(ids[fault.row]))) from None
+            # The bad record stays, so that it is reported when its pack is read.
+            return np.insert(self._keep_labels(np.delete(ids, fault.row), labels), fault.row, True)
+        for number in labels if columns else ():
+            form, (values, offsets) = self.formats[number], flat_items(columns[self.fields[number].path])
+            places = np.arange(len(values)) - offsets[:-1].repeat(np.diff(offsets))
+            counts = (values != form.ignored) & (places >= len(form.first)) & (places < form.length)
+            keeps |= run_sums(counts, offsets) > 0
+        return keeps
 
     def _too_long(self, ids: np.ndarray, lengths: np.ndarray, row: int, field: int) -> FeatureError:
         return FeatureError(

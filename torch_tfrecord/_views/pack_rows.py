@@ -13,6 +13,8 @@ from .._schema.columns import Column, Groups, Items
 from .._schema.dtypes import TEXT, as_array, cast, numpy_dtype
 from .fields import Field
 
+_IGNORE_INDEX = -100  # The default of torch's losses.
+
 
 @dataclass(frozen=True)
 class RowFormat:
@@ -30,6 +32,9 @@ class RowFormat:
             raise TypeError(
                 f"pack needs sequences of numbers or of equal arrays, but {field.name!r} is {description}"
             )
+        if constants["pad"] is None:
+            first = constants["first"]
+            constants["pad"] = first if first is not None and (as_array(first) < 0).all() else 0
         shape, items = tuple(map(int, re.findall(r"\d+", form[2]))), {}
         for name, value in constants.items():
             items[name] = np.empty((int(value is not None), *shape), numpy_dtype(form[1]))
@@ -39,6 +44,19 @@ class RowFormat:
                     raise ValueError(f"{name}={value!r} does not suit {field.name!r}, which is {description}")
                 items[name][0] = item
         return cls(length, **items)
+
+    @property
+    def ignored(self) -> int | None:
+        """For a field of labels, the value that a loss ignores: a negative `first`, or a `pad` of -100."""
+        if self.pad.ndim > 1 or self.pad.dtype.kind != "i":
+            return None
+        return (
+            int(self.first[0])
+            if (self.first < 0).any()
+            else _IGNORE_INDEX
+            if self.pad == _IGNORE_INDEX
+            else None
+        )
 
     def rows(
         self, values: np.ndarray, segments: np.ndarray, offsets: np.ndarray

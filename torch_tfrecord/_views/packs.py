@@ -2,12 +2,14 @@
 
 import operator
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import astuple, replace
 from typing import Any
 
 import numpy as np
+from crc32c import crc32c
 
-from .._base.faults import RowFault
+from .._base.faults import RowFault, warn
 from .._batching.trees import leaf_paths
 from .._order.order import Order
 from .._order.packing import LONGEST_PACK
@@ -26,6 +28,7 @@ from .records import Reader, Records
 from .view import Pieces, View
 
 _SUFFIXES = ("", "_segment_ids", "_positions")
+_DIGESTED = 1 << 16
 _LONG_RECORD = 16
 """A record of more than this many packs is read in pieces, rather than whole for each of them."""
 
@@ -66,14 +69,13 @@ class Packs(View):
         if base.block_starts is not None and seed is not None and isinstance(last, Pick):
             # Sorting makes a pack's records neighbours.
             order = replace(order, stages=(*order.stages[:-1], Pick(np.sort(last.indices))))
-        self._lengths = records.lengths(fields)
-        blocks = None if base.block_starts is None else base.block_starts.tolist()
-        identity = "packs", self._lengths.identity, order.signature(), blocks, packing
-        planner = PackPlanner(base, order, fields, self._lengths, packing)
-        plan = Table("plans", identity, planner, base.attributes.get("files", ()))
-        super().__init__(base, order, plan, len(plan["firsts"]) - 1, [list(lengths), astuple(packing)])
+        self._lengths, self._whole = records.lengths(fields), records.reader(fields, in_pieces=False)
+        self._planner = PackPlanner(base, order, fields, self._formats, self._lengths, self._whole, packing)
+        self._names = list(lengths)
+        plan = self._follow(self._planner)
+        if unlabelled := int(plan["unlabelled"].sum()):
+            warn(f"pack leaves out {unlabelled:,} records that keep no label once truncated", stacklevel=4)
 
-        self._whole = records.reader(fields, in_pieces=False)
         self._long = _LONG_RECORD * max(capacities)
         self._in_pieces: Reader | None = None
         if plan["longest"].max(initial=0) > self._long and all(field.axis.part_spec for field in fields):
@@ -81,6 +83,36 @@ class Packs(View):
             self._in_pieces = records.reader(parts, in_pieces=True) if packing.cuts else None
         if all(field.spec._only_copies for field in fields):
             self.copied_bytes = sum(form.length * (16 + form.pad.nbytes) for form in self._formats)
+
+    def _follow(self, planner: PackPlanner) -> Table:
+        base, order, packing = planner.source, planner.order, planner.packing
+        blocks = None if base.block_starts is None else base.block_starts.tolist()
+        labels = [(form.ignored, len(form.first)) for form in self._formats]
+        identity = (
+            "packs",
+            self._lengths.identity,
+            order.signature(),
+            blocks,
+            packing,
+            labels,
+            planner.is_released,
+        )
+        plan = Table("plans", identity, planner, base.attributes.get("files", ()))
+        settings: list[object] = [self._names, astuple(packing)]
+        if not planner.is_released:
+            # The same files make other packs where they are stored in other blocks, as they are in a bucket.
+            records, firsts = plan["records"], plan["firsts"]
+            settings += [
+                crc32c(each[:: len(each) // _DIGESTED + 1].astype("<i8")) for each in (records, firsts)
+            ]
+        super().__init__(base, order, plan, len(plan["firsts"]) - 1, settings)
+        return plan
+
+    def released(self) -> "Packs":
+        """The packs of release 0.2.0, in which a state that it stored finishes its epoch."""
+        packs = copy(self)
+        packs._follow(replace(self._planner, is_released=True))
+        return packs
 
     def pieces(self, ids: np.ndarray) -> Pieces:
         numbers, offsets = taken_runs(self.plan["firsts"], ids)
@@ -167,13 +199,14 @@ def _checked_lengths(lengths: Mapping[str, int], method: str, overflow: str) -> 
 
 
 def _by_field(argument: str, value: Any, names: list[str]) -> list[Any]:
-    default: Any = 0 if argument == "pad" else None
     if isinstance(value, Mapping):
         if unknown := [name for name in value if name not in names]:
             raise ValueError(f"{argument} names {unknown}, but the fields to pack are {names}")
-        return [default if value.get(name) is None else value[name] for name in names]
-    if len(names) > 1 and not (value is None or np.array_equal(value, default)):
+        return [value.get(name) for name in names]
+    if len(names) == 1:
+        return [value]
+    if not (value is None or (argument == "pad" and np.array_equal(value, 0))):
         raise ValueError(
             f"with several fields, {argument} must be a dict by field, as in {{{names[0]!r}: {value!r}}}"
         )
-    return [default if value is None else value] * len(names)
+    return [None] * len(names)

@@ -18,7 +18,7 @@ from .._schema.columns import Columns, Groups, nested
 from .._schema.infer import survey
 from .._schema.list_specs import FixedLenFeature, VarLenFeature
 from .._schema.parser import Parser
-from .._schema.slots import Context, misfit
+from .._schema.slots import Context, Kind, misfit
 from .._storage.array_cache import Table
 from ..errors import CorruptRecordError
 from .columns import StoredValues, has_other_kind, holds_images, plain_column, require_kind, with_blanks
@@ -128,6 +128,13 @@ class ScannedRecords(Records):
         spec = survey(self._store, [name], lenient=self._lenient).features()[name]
         return Field((name,), VarLenFeature(spec.dtype) if isinstance(spec, FixedLenFeature) else spec), spec
 
+    def measured(self, name: str | int) -> Field:
+        """The field whose length `lengths` gives. A stored feature of one string is no list of them."""
+        if not isinstance(name, str) or any(field.name == name for field in self.fields):
+            return self.field(name)
+        field, suggested = self._stored(name)
+        return single if (single := replace(field, spec=suggested)).axis.is_text else field
+
     def scan(self, counted: Sequence[Field], in_pieces: Sequence[Field]) -> None:
         self._scanner.tables([*(field.axis.counted for field in counted), *_piece_requests(in_pieces)])
 
@@ -194,12 +201,7 @@ def _piece_requests(fields: Sequence[Field]) -> list[Wanted]:
 class _ScannedLengths(Lengths):
     def __init__(self, fields: Sequence[Field], tables: list[Table], lenient: bool) -> None:
         self._fields, self._tables, self._lenient = fields, tables, lenient
-        self._kinds = [
-            next(
-                (slot.kind for slot in field.slots if Key(slot.key, slot.is_list) == field.axis.counted), None
-            )
-            for field in fields
-        ]
+        self._kinds = [_counted_kind(field) for field in fields]
         self.identity = [(t.stamp, f.axis.width, kind) for t, f, kind in zip(tables, fields, self._kinds)]
 
     def of(self, ids: np.ndarray) -> Counted:
@@ -209,18 +211,45 @@ class _ScannedLengths(Lengths):
             lengths[:, number] = counts if width == 1 else counts // width
             faults = kinds >= BAD if kind is None else (kinds >= BAD) | has_other_kind(kind, kinds)
             is_bad |= faults if width == 1 else faults | (counts % width != 0)
+            expected = f"a multiple of {width} values"
+            if field.axis.is_text:
+                lengths[:, number], expected = _text_sizes(field, table, ids), "1 value"
+                is_bad |= (counts > 1) | (lengths[:, number] < 0)
             if is_bad.any() and not self._lenient:
                 try:
                     if kind:
                         require_kind(kind, kinds)
-                    raise misfit(
-                        int(is_bad.argmax()), f"a multiple of {width} values", counts[is_bad.argmax()]
-                    )
+                    raise misfit(int(is_bad.argmax()), expected, counts[is_bad.argmax()])
                 except RowFault as fault:
                     raise RowFault(fault.row, fault.located(f"feature {field.name!r}")) from None
         if is_bad.any():
             lengths[is_bad] = 0
         return Counted(lengths, is_bad)
+
+
+def _counted_kind(field: Field) -> Kind | None:
+    """The kind of list that the counted key must hold. None where the spec itself did the counting."""
+    counted = field.axis.counted
+    return (
+        next(slot.kind for slot in field.slots if slot.key == counted.key)
+        if isinstance(counted, Key)
+        else None
+    )
+
+
+def _text_sizes(field: Field, table: Table, ids: np.ndarray) -> np.ndarray:
+    """The bytes of each record's one string, or of the default. -1 where there is neither."""
+    default = np.array(getattr(field.spec, "default_value", None), object).item()
+    sizes = np.full(len(ids), -1 if default is None else text_size(default))
+    is_stored = table["counts"].take(ids) > 0
+    stored = table["pieces"].take(3 * table["piece_offsets"].take(ids[is_stored]) + 1).astype(np.int64)
+    # A piece begins with a tag and the string's length, which takes a byte for every seven bits.
+    sizes[is_stored] = stored - 2 - sum(stored >= (1 << 7 * extra) + extra + 2 for extra in range(1, 5))
+    return sizes
+
+
+def text_size(text: str | bytes) -> int:
+    return len(text.encode() if isinstance(text, str) else text)
 
 
 class _Reader(Reader):

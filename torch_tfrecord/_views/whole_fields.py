@@ -11,7 +11,7 @@ from .._schema.regrouping import joined, taken
 from ..errors import FeatureError
 from .columns import plain_column
 from .concatenation import Concatenation
-from .records import ScannedRecords, id_chunks, warn_of_blanks
+from .records import ScannedRecords, id_chunks, text_size, warn_of_blanks
 from .scan.batches import row_lengths
 from .view import counted
 
@@ -34,9 +34,11 @@ def lengths_of(plan: Plan, name: Any) -> np.ndarray:
         values = column_of(plan, name)
         if isinstance(values, np.ndarray) and values.dtype != object:
             return np.full(len(values), values.shape[1] if values.ndim > 1 else 1)
+        if isinstance(values, np.ndarray) and all(isinstance(row, str | bytes) for row in values):
+            return np.fromiter(map(text_size, values), np.int64, len(values))
         return row_lengths(values)
     records = ScannedRecords(source, order)
-    known, found, bad, at = records.lengths([records.field(name)]), np.empty(order.size, np.int64), [], 0
+    known, found, bad, at = records.lengths([records.measured(name)]), np.empty(order.size, np.int64), [], 0
     for ids in id_chunks(order):
         own = counted(source, known, ids)
         found[at : (at := at + len(ids))] = own.lengths[:, 0]

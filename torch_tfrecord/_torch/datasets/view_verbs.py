@@ -40,7 +40,7 @@ class ViewVerbs(Verbs[Sample, Same, Changed]):
     def lengths(self, name: str | int) -> np.ndarray:
         """The number of items in a field, for each record: its values, steps, frames or audio samples.
 
-        It lines up with `column`, and comes from the same scan.
+        For one string it is the bytes. It lines up with `column`, and comes from the same scan.
 
         Args:
             name: As for `column`.
@@ -117,7 +117,7 @@ class ViewVerbs(Verbs[Sample, Same, Changed]):
         overflow: Literal["raise", "split", "truncate", "drop"] = "raise",
         separator: Any = None,
         first: Any = None,
-        pad: Any = 0,
+        pad: Any = None,
         seed: int | None = 0,
     ) -> Changed:
         """Samples of a fixed length that each hold several records.
@@ -126,18 +126,20 @@ class ViewVerbs(Verbs[Sample, Same, Changed]):
         (from 0 in each segment, and again in the padding). Empty records are left out. Which records share a
         pack is the same in every epoch, and on compressed and remote files they are neighbours.
 
-        `separator`, `first` and `pad` may be dicts by field, and with several fields they must be.
+        `separator`, `first` and `pad` may be dicts by field, and with several fields they must be. Two fields
+        with one length in `lengths` that are equally long in nine records of ten must be so in all.
 
         Args:
             lengths: The length of each field to pack. Other fields are not read.
             method: "fit" keeps records whole, by best fit within groups of 65,536. "concat" joins them end to
                 end and cuts anywhere, so only the last pack is padded. Cutting, here and with "split", needs
                 equally long fields and cuts them together.
-            overflow: What "fit" does with a record that is too long, counting its separator.
+            overflow: What "fit" does with a record that is too long, counting its separator. "truncate"
+                leaves out a record of which it would keep only ignored labels, since that one's loss is NaN.
             separator: Appended to each record.
             first: Overwrites each segment's first item. `{"labels": -100}` keeps a document from being
                 predicted from the one before it.
-            pad: Fills the rest of a pack.
+            pad: Fills the rest of a pack. By default it is `first` where that is negative, and otherwise 0.
             seed: Decides which records share a pack. None takes them in file order.
 
         Example:
@@ -169,7 +171,7 @@ class ViewVerbs(Verbs[Sample, Same, Changed]):
         `shuffle(n)`, they form within fixed groups of neighbouring records.
 
         Args:
-            lengths: A field's name, or an int for each record in unshuffled order.
+            lengths: A field's name, as for `lengths`, or an int for each record in unshuffled order.
             budget: The most that a batch's rows times its longest length may be. A longer record raises.
             size: The most rows in a batch. Give this, `budget` or both.
             boundaries: Inclusive upper lengths that no batch reaches across. By default they are chosen from
