@@ -1,5 +1,5 @@
-/* The edits that make each pixel from others: warps, sharpening and blurring. Each copies a plane to the
-   canvas's spare memory, and reads it from there. */
+/* The edits that make each pixel from others: warps, sharpening and blurring. They copy the planes to the
+   canvas's spare memory, and read them from there. */
 #include <math.h>
 #include <string.h>
 
@@ -36,49 +36,59 @@ static Matrix matrix_of(const Edit *edit, double height, double width)
     }
 }
 
-/* A copy of a plane, whose margins repeat its edges. Below it lies a square of the fill, at `outside`. */
+/* Copies of the planes, whose margins repeat their edges. Below each lies a square of its fill, at `outside`. */
 typedef struct {
     const uint8_t *corner;
-    int height, width, stride, outside;
+    int channels, height, width;
+    int stride, plane_step, outside;
 } Framed;
 
-static Framed framed(const Canvas *canvas, const uint8_t *plane, uint8_t fill)
+static Framed framed(const Canvas *canvas, const double *fill)
 {
-    const int height = (int)canvas->height, width = (int)canvas->width, stride = width + 2 * MARGIN;
+    const int channels = (int)canvas->channels, height = (int)canvas->height, width = (int)canvas->width;
+    const int stride = width + 2 * MARGIN;
     uint8_t *to = canvas->spare;
-    for (int row = -MARGIN; row < height + MARGIN; row++, to += stride) {
-        const uint8_t *from = plane + smaller(larger(row, 0), height - 1) * width;
-        memset(to, from[0], MARGIN);
-        memcpy(to + MARGIN, from, (size_t)width);
-        memset(to + MARGIN + width, from[width - 1], MARGIN);
+    for (int channel = 0; channel < channels; channel++, to += 4 * stride) {
+        for (int row = -MARGIN; row < height + MARGIN; row++, to += stride) {
+            const uint8_t *from = canvas->planes + (channel * height + smaller(larger(row, 0), height - 1)) * width;
+            memset(to, from[0], MARGIN);
+            memcpy(to + MARGIN, from, (size_t)width);
+            memset(to + MARGIN + width, from[width - 1], MARGIN);
+        }
+        memset(to, (int)fill[channel], 4 * (size_t)stride);
     }
-    memset(to, fill, 4 * (size_t)stride);
-    return (Framed){canvas->spare + MARGIN * stride + MARGIN, height, width, stride, (height + MARGIN) * stride - MARGIN};
+    return (Framed){canvas->spare + MARGIN * stride + MARGIN, channels, height, width,
+                    stride, (height + 2 * MARGIN + 4) * stride, (height + MARGIN) * stride - MARGIN};
 }
 
 /* In 16.16 fixed point. A negative position wraps round to one far past the image. */
-static uint32_t fixed(double position) { return (uint32_t)(int64_t)floor(position * 65536 + 0.5); }
+INLINE uint32_t fixed(double position) { return (uint32_t)(int64_t)floor(position * 65536 + 0.5); }
 
+/* This and `blend_run` make `count` pixels of a row in each plane. `to` is the first of them in the first. */
 INLINE void pick_run(Framed source, Matrix m, int row, int first, int count, uint8_t *restrict to)
 {
     const uint32_t x_step = fixed(m.xx), y_step = fixed(m.yx);
     uint32_t x = fixed(m.x0 + m.xx * 0.5 + m.xy * 0.5) + (uint32_t)row * fixed(m.xy) + (uint32_t)first * x_step;
     uint32_t y = fixed(m.y0 + m.yx * 0.5 + m.yy * 0.5) + (uint32_t)row * fixed(m.yy) + (uint32_t)first * y_step;
-    if (x_step == 1 << 16 && y_step == 0) { /* The run is a piece of one row. */
-        int left = (int16_t)(x >> 16), down = (int)(y >> 16);
-        int start = larger(-left, 0), end = smaller(source.width - left, count);
-        memset(to, source.corner[source.outside], (size_t)count);
-        if (down < source.height && start < end)
-            memcpy(to + start, source.corner + down * source.stride + left + start, (size_t)(end - start));
-        return;
-    }
+    const int left = (int16_t)(x >> 16), top = (int)(y >> 16), area = source.height * source.width;
+    const int start = larger(-left, 0), end = smaller(source.width - left, count);
+    const bool is_one_row = x_step == 1 << 16 && y_step == 0;
     int places[RUN];
-    for (int i = 0; i < count; i++, x += x_step, y += y_step) {
+    for (int i = 0; i < (is_one_row ? 0 : count); i++, x += x_step, y += y_step) {
         int across = (int)(x >> 16), down = (int)(y >> 16), place = down * source.stride + across;
-        places[i] = (across < source.width) & (down < source.height) ? place : source.outside;
+        places[i] = ((across < source.width) & (down < source.height)) ? place : source.outside;
     }
-    for (int i = 0; i < count; i++)
-        to[i] = source.corner[places[i]];
+    for (int channel = 0; channel < source.channels; channel++, to += area) {
+        const uint8_t *from = source.corner + channel * source.plane_step;
+        if (!is_one_row) {
+            for (int i = 0; i < count; i++)
+                to[i] = from[places[i]];
+            continue;
+        }
+        memset(to, from[source.outside], (size_t)count);
+        if (top < source.height && start < end)
+            memcpy(to + start, from + top * source.stride + left + start, (size_t)(end - start));
+    }
 }
 
 /* Between the middle two of `taps` values. Equal values give exactly that value. */
@@ -89,9 +99,11 @@ INLINE float interpolated(int taps, float a, float b, float c, float d, float pa
     return b + part * (c - a + part * (2 * (a - b) + c - d + part * (b - a - c + d)));
 }
 
-INLINE float across_row(int taps, const uint8_t *values, float part)
+/* `bytes` holds neighbours in a row, the leftmost lowest. Shifts vectorise better than every fourth byte. */
+INLINE float across_row(int taps, uint32_t bytes, float part)
 {
-    return interpolated(taps, values[0], values[1], values[taps - 2], values[taps - 1], part);
+    return interpolated(taps, (float)(int)(bytes & 255), (float)(int)(bytes >> 8 & 255),
+                        (float)(int)(bytes >> 16 & 255), (float)(int)(bytes >> 24), part);
 }
 
 /* Bilinear with 2 taps, and bicubic with 4. */
@@ -99,7 +111,7 @@ INLINE void blend_run(int taps, Framed source, Matrix m, int row, int first, int
 {
     int places[RUN];
     float across[RUN], down[RUN];
-    uint8_t near[4][4 * RUN];
+    uint32_t near[4][RUN];
     for (int i = 0; i < count; i++) {
         double x = m.xx * (first + i + 0.5) + m.xy * (row + 0.5) + m.x0;
         double y = m.yx * (first + i + 0.5) + m.yy * (row + 0.5) + m.y0;
@@ -110,27 +122,31 @@ INLINE void blend_run(int taps, Framed source, Matrix m, int row, int first, int
         int is_inside = ((float)x >= 0) & ((float)y >= 0) & ((int)x < source.width) & ((int)y < source.height);
         places[i] = is_inside ? place : source.outside;
     }
-    for (int i = 0; i < count; i++)
-        for (int tap = 0; tap < taps; tap++)
-            memcpy(near[tap] + i * taps, source.corner + places[i] + tap * source.stride, (size_t)taps);
-    for (int i = 0; i < count; i++) {
-        float a = across_row(taps, near[0] + i * taps, across[i]), b = across_row(taps, near[1] + i * taps, across[i]);
-        float c = across_row(taps, near[taps - 2] + i * taps, across[i]);
-        float d = across_row(taps, near[taps - 1] + i * taps, across[i]);
-        to[i] = clipped((int)interpolated(taps, a, b, c, d, down[i]));
+    for (int channel = 0; channel < source.channels; channel++, to += source.height * source.width) {
+        for (int i = 0; i < count; i++)
+            for (ptrdiff_t tap = 0; tap < taps; tap++) {
+                const uint8_t *at = source.corner + channel * source.plane_step + tap * source.stride + places[i];
+                near[tap][i] = at[0] | (uint32_t)at[1] << 8 | (uint32_t)at[2] << 16 | (uint32_t)at[3] << 24;
+            }
+        for (int i = 0; i < count; i++) {
+            float a = across_row(taps, near[0][i], across[i]), b = across_row(taps, near[1][i], across[i]);
+            float c = across_row(taps, near[taps - 2][i], across[i]), d = across_row(taps, near[taps - 1][i], across[i]);
+            int value = (int)interpolated(taps, a, b, c, d, down[i]);
+            to[i] = taps == 2 ? (uint8_t)value : clipped(value);
+        }
     }
 }
 
-INLINE void warp(const Canvas *canvas, const Edit *edit, uint8_t *plane, uint8_t fill)
+INLINE void warp(const Canvas *canvas, const Edit *edit)
 {
-    const Framed source = framed(canvas, plane, fill);
+    const Framed source = framed(canvas, edit->fill);
     const Matrix matrix = matrix_of(edit, source.height, source.width);
     const bool is_shift = matrix.xy == 0 && matrix.yx == 0 && matrix.xx == 1;
     const Interpolation interpolation = is_shift ? NEAREST : (Interpolation)edit->details[0];
     for (int row = 0; row < source.height; row++)
         for (int first = 0; first < source.width; first += RUN) {
             int count = smaller(source.width - first, RUN);
-            uint8_t *to = plane + row * source.width + first;
+            uint8_t *to = canvas->planes + row * source.width + first;
             if (interpolation == NEAREST)
                 pick_run(source, matrix, row, first, count, to);
             else if (interpolation == BILINEAR)
@@ -154,10 +170,10 @@ INLINE void sharpen(float factor, const uint8_t *restrict from, uint8_t *restric
         }
 }
 
-/* Half of a symmetric kernel, from its centre on. */
+/* Half of a symmetric kernel, from its centre on, and then zeros. */
 typedef struct {
     int radius;
-    float weights[MOST_BLUR_RADIUS + 1];
+    float weights[BLUR_REACH + 1];
 } Kernel;
 
 static Kernel gaussian(double sigma, int radius)
@@ -180,26 +196,29 @@ INLINE ptrdiff_t reflected(ptrdiff_t position, ptrdiff_t size)
     return size > 1 ? position : 0;
 }
 
+/* Down, then across. Each pass over the row takes two steps from the centre, to halve the stores. */
 INLINE void blur_row(const Kernel *down, const Kernel *across, const uint8_t *restrict from, ptrdiff_t row,
                      ptrdiff_t height, ptrdiff_t width, float *restrict line, float *restrict sums, uint8_t *restrict to)
 {
     for (ptrdiff_t i = 0; i < width; i++)
         line[i] = down->weights[0] * from[row * width + i];
-    for (int step = 1; step <= down->radius; step++) {
-        const uint8_t *above = from + reflected(row - step, height) * width;
-        const uint8_t *below = from + reflected(row + step, height) * width;
+    for (ptrdiff_t step = 1; step <= down->radius; step += 2) {
+        const uint8_t *a = from + reflected(row - step, height) * width, *b = from + reflected(row + step, height) * width;
+        const uint8_t *c = from + reflected(row - step - 1, height) * width;
+        const uint8_t *d = from + reflected(row + step + 1, height) * width;
         for (ptrdiff_t i = 0; i < width; i++)
-            line[i] += down->weights[step] * (float)(above[i] + below[i]);
+            line[i] += down->weights[step] * (float)(a[i] + b[i]) + down->weights[step + 1] * (float)(c[i] + d[i]);
     }
-    for (int step = 1; step <= across->radius; step++) {
+    for (ptrdiff_t step = 1; step <= across->radius + 1; step++) {
         line[-step] = line[reflected(-step, width)];
         line[width - 1 + step] = line[reflected(width - 1 + step, width)];
     }
     for (ptrdiff_t i = 0; i < width; i++)
         sums[i] = across->weights[0] * line[i] + 0.5f;
-    for (int step = 1; step <= across->radius; step++)
+    for (ptrdiff_t step = 1; step <= across->radius; step += 2)
         for (ptrdiff_t i = 0; i < width; i++)
-            sums[i] += across->weights[step] * (line[i - step] + line[i + step]);
+            sums[i] += across->weights[step] * (line[i - step] + line[i + step]) +
+                       across->weights[step + 1] * (line[i - step - 1] + line[i + step + 1]);
     for (ptrdiff_t i = 0; i < width; i++)
         to[i] = (uint8_t)(int)sums[i];
 }
@@ -209,7 +228,7 @@ INLINE void blur(const Canvas *canvas, const Edit *edit, uint8_t *plane)
     const ptrdiff_t height = canvas->height, width = canvas->width;
     const Kernel down = gaussian(edit->amount, (int)edit->details[0]);
     const Kernel across = gaussian(edit->amount, (int)edit->details[1]);
-    float *sums = canvas->rows, *line = sums + width + MOST_BLUR_RADIUS;
+    float *sums = canvas->rows, *line = sums + width + BLUR_REACH;
     for (ptrdiff_t row = 0; row < height; row++)
         blur_row(&down, &across, canvas->spare, row, height, width, line, sums, plane + row * width);
 }
@@ -218,12 +237,11 @@ INLINE void apply(const Canvas *canvas, const Edit *edit)
 {
     const ptrdiff_t area = canvas->height * canvas->width;
     const Operation operation = (Operation)edit->operation;
-    for (ptrdiff_t channel = 0; channel < canvas->channels; channel++) {
-        uint8_t *plane = canvas->planes + channel * area;
-        if (operation <= ROTATE) {
-            warp(canvas, edit, plane, (uint8_t)edit->fill[channel]);
-            continue;
-        }
+    if (operation <= ROTATE) {
+        warp(canvas, edit);
+        return;
+    }
+    for (uint8_t *plane = canvas->planes; plane < canvas->planes + canvas->channels * area; plane += area) {
         memcpy(canvas->spare, plane, (size_t)area);
         if (operation == SHARPNESS)
             sharpen((float)edit->amount, canvas->spare, plane, canvas->height, canvas->width);

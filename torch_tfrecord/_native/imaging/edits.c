@@ -83,8 +83,8 @@ bool apply_edits(const View *view)
 
     const Image *target = &view->target;
     const ptrdiff_t height = target->height, width = target->width, area = height * width;
-    const size_t row_bytes = sizeof(float) * (size_t)(2 * width + 2 * MOST_BLUR_RADIUS);
-    const size_t spare_bytes = (size_t)((height + 2 * MARGIN + 4) * (width + 2 * MARGIN));
+    const size_t row_bytes = sizeof(float) * (size_t)(2 * width + 2 * BLUR_REACH);
+    const size_t spare_bytes = (size_t)(target->channels * (height + 2 * MARGIN + 4) * (width + 2 * MARGIN));
     const bool is_split = is_planar(target) && (target->channels == 1 || target->channel_step == area);
     float *memory = malloc(row_bytes + spare_bytes + (is_split ? 0 : 3 * (size_t)area));
     if (!memory)

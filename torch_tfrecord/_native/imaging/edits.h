@@ -15,6 +15,7 @@ typedef enum {
 enum {
     MOST_WARPED_SIDE = 8192, /* Positions then fit in 16.16 fixed point. */
     MOST_BLUR_RADIUS = 255,
+    BLUR_REACH = MOST_BLUR_RADIUS + 1,
     MARGIN = 2, /* Pixels that a bicubic filter reaches past the edge. */
 };
 
@@ -22,8 +23,8 @@ enum {
 typedef struct {
     uint8_t *planes;
     ptrdiff_t channels, height, width;
-    uint8_t *spare; /* Room for a plane with its margins, and four further rows. */
-    float *rows;    /* Room for two rows, one of them with a blur's radius on either side. */
+    uint8_t *spare; /* Room for each plane with its margins, and four further rows. */
+    float *rows;    /* Room for two rows, one of them with a blur's reach on either side. */
 } Canvas;
 
 void edit_colours(const Canvas *canvas, const Edit *edit);
