@@ -21,7 +21,7 @@ from torch_tfrecord._media.images import (
     decode_views,
     plan_geometry,
 )
-from torch_tfrecord._media.images.libraries import link_decoders
+from torch_tfrecord._media.images.encoded import link_decoders
 
 CROPS = [
     None,

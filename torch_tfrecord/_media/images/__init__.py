@@ -8,10 +8,9 @@ from .crops import CenterCrop, Crop, Letterbox, RandomCrop, RandomResizedCrop, S
 from .cutting import Filter, Request
 from .decoding import decode_image, open_image
 from .encoded import EncodedImages
-from .encoding import encode_image, to_pil
 from .formats import image_format
 from .geometry import Geometry, plan_geometry, unchanged
-from .pixels import convert_pixels
+from .pixels import convert_pixels, encode_image, to_pil
 
 __all__ = [
     "CenterCrop",

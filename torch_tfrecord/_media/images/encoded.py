@@ -1,7 +1,9 @@
 """A batch of encoded images, before any is decoded."""
 
+import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -11,12 +13,14 @@ from ..._base.limits import Limits
 from ...errors import FeatureError, TFRecordError
 from .decoding import EncodedImage
 from .formats import Encoded
-from .libraries import link_decoders
 from .orientation import FIRST_SIDEWAYS, UPRIGHT, orientation_of
 
 # The columns of a header, as in decoding.h. Only the shape is known of an image that the C code declined.
 FORMAT, SHAPE, CHANNELS, ITEM_SIZE = 0, slice(1, 3), 3, 4
 DECLINED, JPEG = 0, 1
+
+_OLDEST_LIBJPEG_TURBO = (2, 1)
+"""Earlier ones may crash or give wrong pixels when they skip rows."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,3 +87,26 @@ class EncodedImages:
     def file(self, row: int) -> memoryview:
         start, end = self.spans[row].tolist()
         return self.data.data[start:end]
+
+
+@cache
+def link_decoders() -> tuple[bool, bool]:
+    """Hands our C code the decoders that Pillow and `deflate` have loaded, to call without the GIL.
+
+    Returns whether it can now decode JPEGs, and whether PNGs. Where a build of theirs exports no such
+    functions, as on Windows, images are decoded one by one instead.
+    """
+    from deflate import _deflate
+    from PIL import _imaging, features
+
+    # A look-up in a library also searches those that it depends on.
+    libraries = {"libdeflate": ctypes.CDLL(_deflate.__file__)}
+    turbo = features.version_feature("libjpeg_turbo") or "0"
+    if tuple(map(int, turbo.split(".")[:2])) >= _OLDEST_LIBJPEG_TURBO:
+        libraries["jpeg"] = ctypes.CDLL(_imaging.__file__)
+
+    def address(name: str) -> int:
+        function = getattr(libraries.get(name.partition("_")[0]), name, 0)
+        return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+    return _native.imaging.use_libraries(address)
