@@ -22,8 +22,6 @@ REQUIRED = [
     "platformdirs>=4",
     "tqdm>=4.66",
 ]
-# It only adds speed, and has no wheel for free-threaded Python, which no marker can name.
-SPEED_UPS = ["simplejpeg>=1.9"]
 IS_FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
 NATIVE = Path("torch_tfrecord/_native")
@@ -45,7 +43,7 @@ def extension(name):
 
 setup(
     ext_modules=[extension("core"), extension("imaging")],
-    install_requires=REQUIRED if IS_FREE_THREADED else REQUIRED + SPEED_UPS,
+    install_requires=REQUIRED,
     # Free-threaded Python has no stable ABI. It turns the GIL on when it imports our extensions.
     options={} if IS_FREE_THREADED else {"bdist_wheel": {"py_limited_api": "cp311"}},
 )

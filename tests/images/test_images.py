@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from torch_tfrecord import TFRecordWriter
 from torch_tfrecord._base.faults import RowFault
 from torch_tfrecord._base.limits import Limits
 from torch_tfrecord._media.images import (
@@ -255,6 +256,50 @@ def test_huge_headers_are_refused_before_decoding():
             decode_batch([data], (8, 8))
 
 
+CAPPED = """
+import glob, resource, sys, torch_tfrecord as ttr
+from torch_tfrecord import Loader
+with open("/proc/self/statm") as status:
+    cap = int(status.read().split()[0]) * resource.getpagesize() + (3 << 29)
+resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+for path in sorted(glob.glob(f"{sys.argv[1]}/*.tfrecord")):
+    for spec in [ttr.ImageFeature(), ttr.ImageFeature(8), ttr.ImageFeature(pil=True), ttr.MaskFeature()]:
+        try:
+            list(Loader(ttr.TFRecordDataset(path, {"x": spec}), 32))
+        except ttr.FeatureError as error:
+            print("damaged, cut short" in str(error))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="needs an address-space limit")
+def test_cut_files_that_claim_large_sizes_are_refused_in_little_memory(tmp_path, engine):
+    files = []
+    for side in [11_500, 4_096]:  # Just under the limit, and where only a whole batch is too large.
+        jpeg, gif, bmp, webp = map(bytearray, map(sample, ["jpeg progressive", "gif", "bmp", "webp alpha"]))
+        struct.pack_into(">HH", jpeg, jpeg.index(b"\xff\xc2") + 5, side, side)
+        struct.pack_into("<ii", bmp, 18, side, side)
+        webp[24:30] = (side - 1).to_bytes(3, "little") * 2
+        gif[6:10] = struct.pack("<HH", side, side)
+        png = png_file(png_header(side, side, 8, 2), np.random.default_rng(0).bytes(2000))
+        files += [bytes(file[: len(file) * 2 // 3]) for file in [jpeg, gif, bmp, webp, png]]
+    files.append(png_file(png_header(11_500, 11_500, 8, 2), bytes(100)))
+    for number, file in enumerate(files):
+        with TFRecordWriter(tmp_path / f"{number}.tfrecord") as writer:
+            for _ in range(32):
+                writer.write({"x": file})
+    run = subprocess.run([sys.executable, "-c", CAPPED, tmp_path], capture_output=True, text=True)
+    assert run.stdout.split() == ["True"] * 4 * len(files), run.stderr
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_check_of_large_images_passes_sound_ones_however_small_their_files(kind, monkeypatch):
+    monkeypatch.setattr("torch_tfrecord._media.images.decoding.LARGE_PIXELS", 0)
+    mode, format, options = KINDS[kind]
+    flat = saved(Image.new(mode, (600, 500)), format, optimize=True, **options)
+    assert decode(flat).shape == decode(flat + bytes(200)).shape == (3, 500, 600)
+
+
 def test_a_second_png_header_cannot_slip_past_the_limit():
     with pytest.raises(FeatureError, match="damaged"):
         decode(png_file(png_header(1, 1) + png_header(50, 50), bytes(51 * 50)), image_pixels=10)
@@ -297,6 +342,6 @@ def test_a_pillow_image_does_not_follow_its_array():
 def test_naming_a_format_loads_no_decoder():
     code = (
         "import sys; from torch_tfrecord._media.images import image_format;"
-        "print(image_format(b'GIF89a'), {'PIL', 'simplejpeg', 'torch'} & set(sys.modules))"
+        "print(image_format(b'GIF89a'), {'PIL', 'torch'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "GIF set()"

@@ -4,6 +4,7 @@ The C code does a whole batch in one call. What it leaves undone is then done he
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -35,6 +36,19 @@ def decode_views(
             (r.geometry.cuts.shape[1], len(mode or "L"), *(r.geometry.size or (0, 0))) for r in requests
         ]
         return [np.empty((0, *shape), np.uint8) for shape in shapes]
+    with suppress(MemoryError):
+        return _decode_groups(images, mode, requests, fast)
+    # Memory is set aside for the sizes that headers claim, so the cause may be a damaged image.
+    for row in np.flatnonzero(images.shapes[:, 0]).tolist():
+        _decode_one(images, row, mode)
+    raise MemoryError(
+        f"no memory for a batch of {len(images)} images; use a smaller batch, or a smaller size="
+    )
+
+
+def _decode_groups(
+    images: EncodedImages, mode: str | None, requests: Sequence[Request], fast: bool
+) -> list[Views]:
     groups = _alike(images, mode, requests)
     if groups is None:
         return list(_decode_alike(images, mode, requests, fast))
@@ -114,13 +128,11 @@ def _decode_one(images: EncodedImages, row: int, mode: str | None) -> tuple[np.n
     """Its `[C, H, W]` pixels, and whether it is a JPEG."""
     try:
         image = EncodedImage(images.file(row), images.limits)
-        is_jpeg = image.format == "JPEG"
-        scratch = buffers.empty((4 * image.shape[0] * image.shape[1],), np.uint8) if is_jpeg else None
         orientation = orientation_of(image.data) if images.are_upright else UPRIGHT
-        pixels = turned_upright(image.to_array(mode, scratch).transpose(2, 0, 1), orientation)
+        pixels = turned_upright(image.to_array(mode).transpose(2, 0, 1), orientation)
         if pixels.shape[1:] != tuple(images.shapes[row].tolist()):
             raise image.damaged()
-        return pixels, is_jpeg
+        return pixels, image.format == "JPEG"
     except TFRecordError as error:
         raise RowFault(row, error) from None
 

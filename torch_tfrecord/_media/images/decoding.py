@@ -1,36 +1,25 @@
-"""One encoded image to pixels, in the portable engine and for what the C code declines.
-
-Sound grey and colour JPEGs go through simplejpeg where that is installed. It gives Pillow's pixels without
-its copies, and holds the GIL for none of the work. Pillow decodes all else, and has the last word.
-"""
+"""One encoded image to pixels through Pillow, in the portable engine and for what the C code declines."""
 
 import io
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib import import_module
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..._base.limits import Limits
 from ...errors import FeatureError, LimitError
-from .formats import Encoded, declared_shape, image_format, unread_format
+from .formats import Encoded, declared_shape, image_format, is_cut, unread_format
 
 if TYPE_CHECKING:
     from PIL import Image
 
-_HAS_SIMPLEJPEG = find_spec("simplejpeg") is not None
+LARGE_PIXELS = 1 << 24
+"""An image that claims more is checked for being cut before any memory is set aside for it."""
+
 _PLUGINS = {"JPEG": "Jpeg", "PNG": "Png", "WebP": "WebP", "GIF": "Gif", "BMP": "Bmp"}
-# (The file's colour space, the mode asked for) -> simplejpeg's name for the output, where it equals Pillow's.
-_JPEG_OUTPUTS: dict[tuple[str, str | None], str] = {
-    **{(space, mode): mode for space in ("YCbCr", "RGB", "Gray") for mode in ("RGB", "RGBA")},
-    ("YCbCr", None): "RGB",
-    ("RGB", None): "RGB",
-    ("Gray", None): "GRAY",
-    ("Gray", "L"): "GRAY",
-}
 # Where a PNG's header keeps these, and the colour type that has two channels.
 _PNG_BITS, _PNG_COLOUR_TYPE, _PNG_INTERLACE = 24, 25, 28
 _PNG_GREY_AND_ALPHA = 4
@@ -49,8 +38,7 @@ class EncodedImage:
                 found += f' but {other}; read them as "bytes" and decode them in a map'
             raise FeatureError(f"expected an image, found {found}")
         self.data, self.format = data, format
-        self._jpeg_space: str | None = None
-        shape = self._read_jpeg_header() if format == "JPEG" else declared_shape(data, format)
+        shape = declared_shape(data, format)
         if shape is not None:
             self._check(shape, limits)
         # A GIF's first frame may reach past the screen that it declares.
@@ -58,18 +46,12 @@ class EncodedImage:
             with self._damage_reported():
                 shape = self._open().size[::-1]
             self._check(shape, limits)
-        if 0 in shape:
+        if 0 in shape or (shape[0] * shape[1] > LARGE_PIXELS and self._is_cut(shape)):
             raise self.damaged()
         self.shape: tuple[int, int] = shape
 
-    def to_array(self, mode: str | None, scratch: np.ndarray | None = None) -> np.ndarray:
-        """`[H, W, C]` pixels, perhaps read-only, and perhaps in `scratch`: four bytes for each pixel."""
-        if output := _JPEG_OUTPUTS.get((self._jpeg_space or "", mode)):
-            import simplejpeg
-
-            # It refuses whatever libjpeg warns of, such as the stray bytes in some of ImageNet's files.
-            with suppress(ValueError):
-                return simplejpeg.decode_jpeg(self.data, output, buffer=scratch)
+    def to_array(self, mode: str | None) -> np.ndarray:
+        """`[H, W, C]` pixels, perhaps read-only."""
         image = self.to_pil(mode)
         deep = self.format == "PNG" and self.data[_PNG_BITS] == 16
         if deep and mode is None and image.mode in ("RGB", "RGBA"):
@@ -85,16 +67,10 @@ class EncodedImage:
             image.load()
             return image if mode in (None, image.mode) else _converted(image, mode)
 
-    def _read_jpeg_header(self) -> tuple[int, int] | None:
-        if not _HAS_SIMPLEJPEG:
-            return None
-        import simplejpeg
+    def _is_cut(self, shape: tuple[int, int]) -> bool:
+        from PIL import ImageFile
 
-        try:
-            height, width, self._jpeg_space, _ = simplejpeg.decode_jpeg_header(self.data)
-        except (ValueError, KeyError):  # KeyError: a subsampling that it has no name for.
-            return None
-        return height, width
+        return not ImageFile.LOAD_TRUNCATED_IMAGES and is_cut(self.data, self.format, shape[0] * shape[1])
 
     def _open(self) -> "Image.Image":
         from PIL import Image

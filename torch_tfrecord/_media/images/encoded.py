@@ -11,7 +11,7 @@ from ... import _native
 from ..._base.faults import RowFault
 from ..._base.limits import Limits
 from ...errors import FeatureError, TFRecordError
-from .decoding import EncodedImage
+from .decoding import LARGE_PIXELS, EncodedImage
 from .formats import Encoded
 from .orientation import FIRST_SIDEWAYS, UPRIGHT, orientation_of
 
@@ -45,10 +45,12 @@ class EncodedImages:
             link_decoders()
             _native.imaging.read_headers(data, spans, images.headers)
         pixels = images.shapes[:, 0] * images.shapes[:, 1]
-        for row in np.flatnonzero((pixels == 0) | (pixels > limits.image_pixels)).tolist():
+        for row in np.flatnonzero((pixels == 0) | (pixels > min(limits.image_pixels, LARGE_PIXELS))).tolist():
             try:
                 if len(images.file(row)) or not may_be_absent:
-                    images.headers[row] = DECLINED, *EncodedImage(images.file(row), limits).shape, 0, 0
+                    shape = EncodedImage(images.file(row), limits).shape
+                    if shape != tuple(images.shapes[row].tolist()):
+                        images.headers[row] = DECLINED, *shape, 0, 0
             except TFRecordError as error:
                 raise RowFault(row, error) from None
         return images

@@ -6,6 +6,13 @@ Encoded = bytes | bytearray | memoryview
 
 PNG_GREY, PNG_PALETTE = 0, 3
 
+_PNG_CHANNELS = {2: 3, 4: 2, 6: 4}
+"""By colour type. The other types have one."""
+_BEST_DEFLATE_RATIO = 1032
+_MOST_PIXELS_IN_A_HUFFMAN_BYTE = 2048
+"""Each block of a JPEG takes at least a bit, and covers at most 256 pixels of its largest component."""
+_ARITHMETIC_FRAME = b"\xff[\xc9\xca]"
+
 _SIGNATURES = re.compile(
     rb"""
       (?P<JPEG> \xff\xd8\xff )
@@ -75,3 +82,24 @@ def declared_shape(data: Encoded, format: str) -> tuple[int, int] | None:
     if chunk == ("WebP", b"VP8 "):
         return little(28, 30) & 0x3FFF, little(26, 28) & 0x3FFF
     return None
+
+
+def is_cut(data: Encoded, format: str, pixels: int) -> bool:
+    """Whether a file lacks its end, or is too short for that many pixels. If not, it may still be damaged."""
+    if format == "PNG":
+        bits, colour_type = png_kind(data) or (1, PNG_GREY)
+        least_bytes = pixels * bits * _PNG_CHANNELS.get(colour_type, 1) // 8 // _BEST_DEFLATE_RATIO
+        return len(data) < least_bytes or not _holds(data, b"IEND")
+    if format == "JPEG":
+        is_too_short = len(data) < pixels // _MOST_PIXELS_IN_A_HUFFMAN_BYTE
+        return not _holds(data, b"\xff\xd9") or (is_too_short and not _holds(data, _ARITHMETIC_FRAME))
+    if format == "GIF":
+        return not _holds(data, b"\0;")
+    # The other two state their own length. Some writers of BMP leave it at 0.
+    start, uncounted = (4, 8) if format == "WebP" else (2, 0)
+    return len(data) < int.from_bytes(data[start : start + 4], "little") + uncounted
+
+
+def _holds(data: Encoded, pattern: bytes) -> bool:
+    # What is sought nearly always ends the file, and searching all of it would hold the GIL for long.
+    return bool(re.search(pattern, data[-64:]) or re.search(pattern, data))
