@@ -13,7 +13,7 @@ import numpy as np
 
 from ..._base.pickling import Picklable
 from ..._order.hashing import key_of, scramble, uniforms
-from .encoding import to_pil
+from .pixels import to_pil
 
 if TYPE_CHECKING:
     from PIL import Image
