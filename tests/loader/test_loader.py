@@ -165,7 +165,7 @@ def test_batches_read_together_equal_those_read_alone(tmp_path, engine):
         for n in range(101)
     ]
     dataset = ttr.TFRecordDataset(write(tmp_path / "data", records, features), features).with_ids()
-    alone, together = (list(ttr.Loader(dataset.shuffle(), 3, num_threads=n)) for n in (0, 2))
+    alone, together = (list(ttr.Loader(dataset.shuffle(seed=0), 3, num_threads=n)) for n in (0, 2))
     assert plain(together) == plain(alone)
     for _, batch in together[::2]:
         batch["image"].zero_()

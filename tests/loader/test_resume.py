@@ -217,7 +217,7 @@ def test_a_state_fits_a_copy_of_the_data_and_nothing_else(plain, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 3}, "version 3; upgrade"),
+        ({"version": 4}, "version 4; upgrade"),
         ({"layouts": None}, "not a state from Loader"),
         ({"layouts": [[1, 1]]}, "not a state from Loader"),
         ({"epoch": -1}, "damaged"),

@@ -43,14 +43,16 @@ def data(tmp_path):
 
 
 @pytest.mark.parametrize("name", PIPELINES)
-def test_the_digest_in_a_state(data, name):
-    assert ttr.Loader(PIPELINES[name](data)).state_dict()["data"] == DIGESTS[name]
+def test_a_state_with_the_released_digest_loads(data, name):
+    loader = ttr.Loader(PIPELINES[name](data))
+    loader.load_state_dict({"version": 1, "data": DIGESTS[name], "epoch": 3, "round": 0, "layouts": []})
+    assert loader.state_dict()["epoch"] == 3
 
 
 def test_the_stages_that_a_state_names_after_a_filter(data):
-    dataset = data.batch(2).filter(bool).flat_map(list).shuffle(5, seed=1).skip(2).take(9).repeat(2).repeat()
+    dataset = data.batch(2).filter(bool).flat_map(list).skip(2).shuffle(5, seed=1).take(9).repeat(2).repeat()
     assert iter(dataset).state_dict()["pipeline"] == (
-        "batches of 2, Filter, FlatMap, BufferShuffle(size=5, seed=1), Skip(size=2), Take(size=9), "
+        "batches of 2, Filter, FlatMap, Skip(size=2), BufferShuffle(size=5, seed=1), Take(size=9), "
         "Repeat(times=2), Repeat(times=None)"
     )
 

@@ -61,8 +61,7 @@ def test_select_take_and_skip_count_over_the_whole_dataset(dataset):
     assert sorted(ids_of(DataLoader(dataset.skip(38).take(5), num_workers=2))) == [38, 39, 40, 41, 42]
     assert (dataset.take(1000).num_records, dataset.skip(1000).num_records) == (100, 0)
     assert sorted(ids_of(dataset.select([70, 3, 41]).shuffle())) == [3, 41, 70]
-    shuffled = dataset.shuffle(16)
-    assert sorted(ids_of(shuffled.take(30).batch(4)) + ids_of(shuffled.skip(30))) == list(range(100))
+    assert len(set(ids_of(dataset.shuffle(16).take(30).batch(4)))) == 30
     with pytest.raises(IndexError):
         dataset.select([100])
     with pytest.raises(TypeError):
@@ -329,12 +328,6 @@ def test_other_overrides_are_honoured_or_refused(tmp_path):
     for use in lambda dataset: dataset.batch(2), ttr.Loader:
         with pytest.raises(TypeError, match=r"bypass Own\.__iter__"):
             use(Own(tmp_path, ID))
-
-
-def test_rebuilding_the_pipeline_for_each_epoch_warns():
-    shuffled = numbers(9).shuffle()
-    with pytest.warns(UserWarning, match="same shuffle"):
-        assert len({tuple(ids_of(shuffled.batch(4))) for _ in range(3)}) == 1
 
 
 def test_a_mixture_cannot_be_split():

@@ -84,13 +84,6 @@ def test_a_mixture_weighs_the_samples_of_views(tmp_path):
     assert batch["tokens"].shape == (40, 2) and int((batch["id"] < 10).sum()) == 30
 
 
-@pytest.mark.parametrize("combine", [ttr.concatenate, lambda parts: ttr.mix(parts, [1, 1])])
-def test_parts_with_other_keys_are_reported(tmp_path, combine):
-    first, second = halves(tmp_path)
-    with pytest.warns(UserWarning, match=r"only one of datasets 0 and 1 has \['tokens'\]"):
-        combine([first, second.with_features(ID)])
-
-
 def test_views_need_parts_of_one_spec(tmp_path):
     first, second = halves(tmp_path)
     other = second.with_features({**ID, "tokens": ttr.VarLenFeature("int32")})

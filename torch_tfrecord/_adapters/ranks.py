@@ -2,7 +2,10 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 
 import torch.distributed
@@ -12,6 +15,8 @@ from .._engine.shared_ints import worker_launch
 from .._order.shard import Shard
 from .callers import running_instance
 from .lightning_callback import running_trainer
+
+_is_whole = ContextVar("is_whole", default=False)
 
 
 def group_shard() -> Shard | None:
@@ -48,25 +53,68 @@ def accelerate_loader(kinds: Sequence[str] = ("DataLoaderDispatcher", "DataLoade
     return running_instance("accelerate.data_loader", kinds)
 
 
+def rank_that_differs(digest: int) -> int | None:
+    """Leaves the digest of a pass in the process group's store, and compares with the two neighbouring ranks.
+
+    It never waits, so a rank that is merely behind has fewer digests. Ranks differ if each has one that the
+    other lacks, and the later of the two finds that out.
+    """
+    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        return None
+    rank, ranks = torch.distributed.get_rank(), torch.distributed.get_world_size()
+    prefix = (
+        f"torch_tfrecord/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"  # The store outlives restarts.
+    )
+    try:
+        store = torch.distributed.distributed_c10d._get_default_store()
+        store.append(f"{prefix}/{rank}", f"{digest:x} ")
+        own = set(store.get(f"{prefix}/{rank}").split())
+        for other in {(rank - 1) % ranks, (rank + 1) % ranks}:
+            theirs = set(store.get(key).split()) if store.check([key := f"{prefix}/{other}"]) else set()
+            if own - theirs and theirs - own:
+                return other
+    except RuntimeError:  # The rank that serves the store may have finished and left.
+        pass
+    return None
+
+
+@contextmanager
+def whole_datasets() -> Iterator[None]:
+    """Within it, and in the workers that start there, only a dataset that had `shard` called is split."""
+    token = _is_whole.set(True)
+    try:
+        yield
+    finally:
+        _is_whole.reset(token)
+
+
 class AutomaticShard:
     """The data rank, looked up late because datasets are often made before the process group is."""
 
     def __init__(self) -> None:
-        self._of_parent, self._is_under_accelerate = Shard(), False
+        self._of_parent, self._is_under_accelerate, self._is_whole = Shard(), False, False
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker has no process group, and would take itself for rank 0 of 1. A Trainer that is
         # spawning its ranks has no data rank yet.
         shard = self.of_process() if worker_launch() else group_shard() or Shard()
-        return {"_of_parent": shard, "_is_under_accelerate": self._is_split_by_accelerate()}
+        return {
+            "_of_parent": shard,
+            "_is_under_accelerate": self._is_split_by_accelerate(),
+            "_is_whole": _is_whole.get() and bool(worker_launch()),
+        }
 
     def of_process(self) -> Shard:
         return _strategy_shard() or group_shard() or (self._of_parent if get_worker_info() else Shard())
 
-    def current(self) -> Shard:
-        """What to read: everything, where Accelerate goes on to split it."""
-        shard = self.of_process()
-        return Shard() if shard.world_size > 1 and self._is_split_by_accelerate() else shard
+    def current(self, asked: Shard | None) -> Shard:
+        """What to read, given a plan's `shard`. It is everything where Accelerate goes on to split it."""
+        if asked and not asked.is_automatic:
+            return asked
+        shard = Shard() if not asked and (self._is_whole or _is_whole.get()) else self.of_process()
+        if shard.world_size > 1 and self._is_split_by_accelerate():
+            shard = Shard()
+        return replace(shard, remainder=asked.remainder if asked else None, is_automatic=True)
 
     def _is_split_by_accelerate(self) -> bool:
         return bool(self._is_under_accelerate and get_worker_info()) or accelerate_loader() is not None

@@ -6,6 +6,7 @@ import sys
 import threading
 import traceback
 import weakref
+from collections.abc import Callable
 from itertools import count
 from multiprocessing import context, heap
 from typing import Any
@@ -17,6 +18,8 @@ _live: "weakref.WeakSet[SharedInts]" = weakref.WeakSet()
 _registry = threading.RLock()
 _forking = threading.local()
 _launches = count(1 + secrets.randbits(48))  # A copy that another process left never holds one of these.
+launch_listeners: list[Callable[[Any, int], None]] = []
+"""Each is called with a DataLoader's iterator and its `worker_launch`, before its first worker starts."""
 
 
 class SharedInts:
@@ -62,7 +65,11 @@ def worker_launch() -> int:
     for frame, _ in traceback.walk_stack(sys._getframe()):
         made = frame.f_code.co_name == "__init__" and frame.f_locals.get("self")
         if issubclass(type(made), _BaseDataLoaderIter):
-            return vars(made).setdefault("_torch_tfrecord_launch", next(_launches))
+            if "_torch_tfrecord_launch" not in vars(made):
+                vars(made)["_torch_tfrecord_launch"] = launch = next(_launches)
+                for listener in launch_listeners:
+                    listener(made, launch)
+            return vars(made)["_torch_tfrecord_launch"]
     return 0
 
 

@@ -38,6 +38,8 @@ class Container(ABC):
 
     files: Sequence[File]
     count: int
+    first_ids: np.ndarray
+    """The id of each file's first record, then `count`."""
     record_bytes: int
     """On average, as stored but not compressed."""
     block_starts: np.ndarray | None = None

@@ -37,8 +37,8 @@ class FixedLengthStore(Container):
                     f"found {file.size:,}"
                 )
             self._counts.append(count)
-        self._first_ids = np.cumsum([0, *self._counts])
-        self.count = int(self._first_ids[-1])
+        self.first_ids = np.cumsum([0, *self._counts])
+        self.count = int(self.first_ids[-1])
         on_disk = [file for file in files if isinstance(file, LocalFile)]
         self._holders: Any = FileTable(on_disk)
         if len(on_disk) < len(files):
@@ -49,8 +49,8 @@ class FixedLengthStore(Container):
         return fingerprint_of(self.files, self._counts)
 
     def frames(self, ids: np.ndarray) -> Frames:
-        numbers = self._first_ids.searchsorted(ids, "right") - 1
-        starts = (ids - self._first_ids[numbers]) * self.record_bytes + self._header_bytes
+        numbers = self.first_ids.searchsorted(ids, "right") - 1
+        starts = (ids - self.first_ids[numbers]) * self.record_bytes + self._header_bytes
         return Frames(self._holders, make_spans(numbers, starts, self.record_bytes), DEFAULT_LIMITS)
 
     def prefetcher(self, threads: int, is_windowed: bool) -> Prefetcher:
@@ -64,7 +64,7 @@ class FixedLengthStore(Container):
 
     def ids_of(self, frames: Frames) -> np.ndarray:
         numbers, starts, _ = frames.spans.T
-        return self._first_ids[numbers] + (starts - self._header_bytes) // self.record_bytes
+        return self.first_ids[numbers] + (starts - self._header_bytes) // self.record_bytes
 
     def locate(self, record_id: int) -> Location:
         number, offset, _ = self.frames(np.array([record_id])).spans[0].tolist()

@@ -141,3 +141,6 @@ class Buckets(Batches):
 
     def signature(self) -> Any:
         return "buckets", self._seed, self._digest
+
+    def reseeded(self, seed: int) -> "Buckets":
+        return self if self._seed is None else Buckets(self._arrays, seed, bool(self.window))

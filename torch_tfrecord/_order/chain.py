@@ -1,7 +1,6 @@
 """Several orders, one after the other."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,21 +20,38 @@ class Chain(Stage):
         self.size = int(self._first_positions[-1])
         self.inner_stages = tuple(stage for order in orders for stage in order.all_stages)
 
-    def inputs(self, positions: np.ndarray, epoch: int) -> np.ndarray:
+    def inputs(self, positions: np.ndarray, epoch: int, draws: np.ndarray | None = None) -> np.ndarray:
         owners = self._first_positions.searchsorted(positions, "right") - 1
         ids = positions - self._first_positions[owners]
         for owner in np.unique(owners).tolist():
             own = owners == owner
-            ids[own] = self._orders[owner].ids(ids[own], epoch)
+            own_draws = None if draws is None else draws[own]
+            ids[own] = self._orders[owner].ids(ids[own], epoch, None, own_draws)
+            if draws is not None:
+                draws[own] = own_draws
         return ids + self._first_ids[owners]
+
+    @property
+    def has_repeats(self) -> bool:
+        return any(stage.has_repeats for stage in self.inner_stages)
+
+    def repeats(self, positions: np.ndarray, epoch: int) -> np.ndarray:
+        draws = np.zeros(len(positions), np.uint64)
+        if self.has_repeats:
+            self.inputs(positions, epoch, draws)
+        return draws
 
     def signature(self) -> tuple[Any, ...]:
         return "chain", [order.signature() for order in self._orders]
 
     def seeded(self, seed: int) -> "Chain":
-        return Chain(
-            [replace(own, stages=tuple(stage.seeded(seed) for stage in own.stages)) for own in self._orders]
-        )
+        return Chain([order.changed(lambda stage: stage.seeded(seed)) for order in self._orders])
+
+    def reseeded(self, seed: int) -> "Chain":
+        return Chain([order.changed(lambda stage: stage.reseeded(seed)) for order in self._orders])
+
+    def released(self) -> "Chain":
+        return Chain([order.changed(lambda stage: stage.released()) for order in self._orders])
 
     def boundaries(self, before: np.ndarray) -> np.ndarray | None:
         found = []

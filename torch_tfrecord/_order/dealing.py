@@ -43,6 +43,7 @@ class Deal:
         self._tail = shares.reshape(-1, ranks)
         """The size of each rank's batch at each step after the full ones."""
         self.steps = self._full + len(self._tail)
+        self.padding = max(0, int(shares.sum()) - rest)
 
     def steps_of(self, rank: int) -> int:
         return self._full + int(np.count_nonzero(self._tail[:, rank]))

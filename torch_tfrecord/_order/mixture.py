@@ -65,3 +65,6 @@ class Draws(Stage):
 
     def signature(self) -> tuple[Any, ...]:
         return "mix", self.size, self.seed, self._weights
+
+    def reseeded(self, seed: int) -> "Draws":
+        return Draws(self._weights, self.size, seed)

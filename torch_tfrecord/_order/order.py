@@ -1,5 +1,6 @@
 """Which record is at each position of an epoch."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -38,8 +39,11 @@ class Order:
     def then(self, stage: Stage) -> "Order":
         return replace(self, stages=(*self.stages, stage))
 
+    def changed(self, change: Callable[[Stage], Stage]) -> "Order":
+        return replace(self, stages=tuple(map(change, self.stages)))
+
     def shuffled(self, seed: int, window: int | None, longest_block: int) -> "Order":
-        order, blocks = replace(self, stages=tuple(s.seeded(seed) for s in self.stages)), self.block_starts
+        order, blocks = self.changed(lambda stage: stage.seeded(seed)), self.block_starts
         if window is None or (blocks is None and window >= self.size):
             return order.then(FullShuffle(self.size, seed))
         if blocks is not None and self.stages and isinstance(last := self.stages[-1], Pick):
@@ -65,7 +69,7 @@ class Order:
         of the first draw stays as it was.
         """
         for level, stage in enumerate(reversed(self.stages)):
-            if draws is not None and np.any(repeats := stage.repeats(positions)):
+            if draws is not None and np.any(repeats := stage.repeats(positions, epoch)):
                 draws[:] = with_repeats(draws, np.asarray(repeats), level)
             if isinstance(stage, WindowShuffle):
                 positions = stage.inputs(positions, epoch, cuts)

@@ -54,6 +54,14 @@ class Cursor(NamedTuple):
     """After a filter, which has no steps to count: how far each of this rank's workers has come."""
     turn: int = 0
     """With `marks`, the worker whose item is next."""
+    seed: int = 0
+    """The default seed, which stands in where the pipeline was given none."""
+    is_released: bool = False
+    """Whether a release before 0.3.0 began this epoch, which then ends in that release's order."""
+
+    @property
+    def is_under_way(self) -> bool:
+        return bool(self.round or self.history or self.marks)
 
 
 class Chunk(NamedTuple):
@@ -128,13 +136,19 @@ class Schedule:
         deal = self._round(Cursor(0)).deal
         return self.extent.rounds != 1 and deal.steps_of(0) != deal.steps_of(self.layout.ranks - 1)
 
+    @property
+    def pads(self) -> bool:
+        """Whether a whole epoch has records that come twice so that ranks take equal steps."""
+        rounds = {0, max(0, (self.extent.rounds or 1) - 1)}
+        return any(self._round(Cursor(0, number)).deal.padding for number in rounds)
+
     def advanced(self, cursor: Cursor, steps: int) -> Cursor:
         """The cursor this many steps on. An epoch ends when its last batch is handed out."""
         if (left := self.steps_left(cursor)) is not None and steps >= left:
-            return Cursor(cursor.epoch + 1)
+            return Cursor(cursor.epoch + 1, seed=cursor.seed)
         if steps >= (here := self._steps_in(cursor)):
             rounds, steps = divmod(steps - here, self._steps_in(Cursor(0)))
-            cursor = Cursor(cursor.epoch, cursor.round + 1 + rounds)
+            cursor = cursor._replace(round=cursor.round + 1 + rounds, history=())
         current = self._round(cursor)
         return (
             cursor._replace(history=(*current.past, (self.layout, current.first_step + steps)))
@@ -172,15 +186,16 @@ class Schedule:
         starts, sizes = current.deal.batches(self.rank, steps)
         ends = sizes.cumsum()
         positions = (starts - ends + sizes).repeat(sizes) + np.arange(ends[-1])
+        laps = np.zeros_like(positions)
         if positions.max() >= current.deal.total:
-            positions %= current.deal.total
+            laps, positions = np.divmod(positions, current.deal.total)
         for leftover in reversed(current.leftovers):
             positions = leftover[positions]
         size, first_pass = self.order.size, self.extent.first_pass(*current.cursor[:2])
         numbers = positions // size
         is_one_pass = numbers.min() == numbers.max()
         passes: list[tuple[int, slice | np.ndarray]] = []
-        draws = self._blank_draws(len(positions))
+        draws = self._first_draws(laps)
         for number in [int(numbers[0])] if is_one_pass else np.unique(numbers).tolist():
             rows, start = slice(None) if is_one_pass else numbers == number, number * size
             # Which records a `take` leaves in a pass must not depend on the layout.
@@ -194,5 +209,6 @@ class Schedule:
             passes.append((first_pass + number, rows))
         return Chunk(positions, ends.tolist(), passes, draws)
 
-    def _blank_draws(self, count: int) -> np.ndarray | None:
-        return np.zeros(count, np.uint64) if self.tells_draws_apart else None
+    def _first_draws(self, laps: np.ndarray) -> np.ndarray | None:
+        """`laps` is 0 except for padding, which must not get the crop that the record has elsewhere."""
+        return laps.astype(np.uint64) if self.tells_draws_apart else None

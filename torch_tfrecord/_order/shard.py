@@ -10,10 +10,13 @@ from .dealing import Remainder
 class Shard:
     rank: int = 0
     world_size: int = 1
-    remainder: Remainder = "pad"
+    remainder: Remainder | None = None
+    """None pads, but the user has not said that records may come twice."""
+    is_automatic: bool = False
+    """Whether the rank is that of the process. In a plan, it is still to be looked up."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.rank < self.world_size:
             raise ValueError(f"expected 0 <= rank < world_size, found {self.rank} and {self.world_size}")
-        if self.remainder not in get_args(Remainder):
+        if self.remainder not in (None, *get_args(Remainder)):
             raise ValueError(f'remainder must be "pad", "drop" or "keep", found {self.remainder!r}')

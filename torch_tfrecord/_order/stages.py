@@ -4,6 +4,7 @@
 the same for the output.
 """
 
+import copy
 import hashlib
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -35,6 +36,11 @@ class Stage(ABC):
     inner_stages: tuple["Stage", ...] = ()
     """Those of the orders that this stage is made of."""
 
+    @property
+    def has_repeats(self) -> bool:
+        """Whether two positions may have one input."""
+        return False
+
     @abstractmethod
     def inputs(self, positions: np.ndarray, epoch: int) -> np.ndarray: ...
 
@@ -49,8 +55,16 @@ class Stage(ABC):
         """This stage under a shuffle with that seed."""
         return self
 
-    def repeats(self, positions: np.ndarray) -> np.ndarray | int:
-        """For each position, how many earlier ones have the same input."""
+    def reseeded(self, seed: int) -> "Stage":
+        """This stage with another default seed, in a pipeline that was given none."""
+        return self.seeded(seed)
+
+    def released(self) -> "Stage":
+        """This stage as releases before 0.3.0 had it, for the epoch that one of their states is in."""
+        return self
+
+    def repeats(self, positions: np.ndarray, epoch: int) -> np.ndarray | int:
+        """For each position, a number that differs among those with one input, and is 0 for the first."""
         return 0
 
 
@@ -65,10 +79,14 @@ class Ranges(Stage):
     def signature(self) -> tuple[Any, ...]:
         return "ranges", self._runs.starts.tolist(), self._runs.stops.tolist()
 
-    def repeats(self, positions: np.ndarray) -> np.ndarray | int:
-        runs = self._runs
-        if (runs.starts[1:] >= runs.stops[:-1]).all():
+    @property
+    def has_repeats(self) -> bool:
+        return bool((self._runs.starts[1:] < self._runs.stops[:-1]).any())
+
+    def repeats(self, positions: np.ndarray, epoch: int) -> np.ndarray | int:
+        if not self.has_repeats:
             return 0
+        runs = self._runs
         inputs = runs[positions][:, None]
         is_earlier = runs.firsts[1:] <= positions[:, None]
         return (is_earlier & (runs.starts <= inputs) & (inputs < runs.stops)).sum(axis=1)
@@ -80,8 +98,9 @@ class Ranges(Stage):
 
 
 class Pick(Stage):
-    def __init__(self, indices: np.ndarray) -> None:
-        self.indices, self.size = indices, len(indices)
+    def __init__(self, indices: np.ndarray, ranks: np.ndarray | int = 0) -> None:
+        """Where other ranks may pick the same inputs, `ranks` is this one's number, or one for each index."""
+        self.indices, self.size, self._ranks = indices, len(indices), ranks
 
     def inputs(self, positions: np.ndarray, epoch: int) -> np.ndarray:
         return self.indices[positions]
@@ -90,8 +109,13 @@ class Pick(Stage):
     def _repeats(self) -> np.ndarray | None:
         return repeats_in(self.indices)
 
-    def repeats(self, positions: np.ndarray) -> np.ndarray | int:
-        return 0 if self._repeats is None else self._repeats[positions]
+    @property
+    def has_repeats(self) -> bool:
+        return self._repeats is not None
+
+    def repeats(self, positions: np.ndarray, epoch: int) -> np.ndarray | int:
+        ranks = self._ranks if isinstance(self._ranks, int) else self._ranks[positions].astype(np.int64)
+        return (ranks << 32) + (0 if self._repeats is None else self._repeats[positions].astype(np.int64))
 
     def signature(self) -> tuple[Any, ...]:
         return "pick", hashlib.blake2b(self.indices.astype("<i8").tobytes(), digest_size=16).hexdigest()
@@ -141,6 +165,9 @@ class FullShuffle(Stage):
     def signature(self) -> tuple[Any, ...]:
         return "shuffle", self.seed
 
+    def reseeded(self, seed: int) -> "FullShuffle":
+        return FullShuffle(self.size, seed)
+
 
 class WindowShuffle(Stage):
     """Blocks in a shuffled order, then each window of that sequence permuted.
@@ -189,3 +216,8 @@ class WindowShuffle(Stage):
 
     def signature(self) -> tuple[Any, ...]:
         return "window", self.seed, self.window, Pick(np.atleast_1d(self._blocks)).signature()
+
+    def reseeded(self, seed: int) -> "WindowShuffle":
+        other = copy.copy(self)
+        other.seed, other._latest = seed, None
+        return other

@@ -33,6 +33,10 @@ class Batches(ABC):
     def signature(self) -> Any:
         """Plain values that are equal for the same batches."""
 
+    def reseeded(self, seed: int) -> "Batches":
+        """With another default seed, in a pipeline that was given none."""
+        return self
+
 
 class ListedBatches(Batches):
     """Runs of an order. `offsets` has where each begins, and then the order's size."""
@@ -67,11 +71,11 @@ class UnevenSchedule(Schedule):
         return max(1, most_records * self.batches.count // max(1, self.batches.records))
 
     def _chunk(self, current: Any, steps: np.ndarray) -> Chunk:
-        positions = current.deal.batches(self.rank, steps)[0] % current.deal.total
+        laps, positions = np.divmod(current.deal.batches(self.rank, steps)[0], current.deal.total)
         numbers, starts, stops = current.pieces(len(current.tails) - 1, positions)
         sizes, ends = stops - starts, (stops - starts).cumsum()
         rows = (stops - ends).repeat(sizes) + np.arange(ends[-1])
-        draws = self._blank_draws(len(rows))
+        draws = self._first_draws(laps.repeat(sizes))
         ids = self.batches.ids(numbers.repeat(sizes), rows, current.pass_number, draws)
         return Chunk(ids, ends.tolist(), [(current.pass_number, slice(None))], draws)
 

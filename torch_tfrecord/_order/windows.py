@@ -94,6 +94,19 @@ class PerRecord(Stage):
         keys = keys_for(key_of("windows", self.seed, epoch), records) + rounds.astype(np.uint64)
         return firsts + _permuted(draws, sizes, scramble(keys))
 
+    @property
+    def has_repeats(self) -> bool:
+        return self.count > 1
+
+    def repeats(self, positions: np.ndarray, epoch: int) -> np.ndarray:
+        """A record with fewer windows than `count` gives some of them again."""
+        records, draws = np.divmod(positions, self.count)
+        sizes = self.table["firsts"][records + 1] - self.table["firsts"][records]
+        if self.is_random:
+            return draws // sizes
+        is_again = (2 * draws + 1) * sizes // (2 * self.count) == (2 * draws - 1) * sizes // (2 * self.count)
+        return draws * is_again
+
     def signature(self) -> tuple[Any, ...]:
         return "per record", self.count, self.is_random, self.seed
 

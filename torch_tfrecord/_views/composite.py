@@ -1,6 +1,5 @@
 """A source whose records are those of several datasets."""
 
-from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -32,7 +31,8 @@ class Parts:
 
 class Composite(Source):
     def __init__(self, plans: list[Plan]) -> None:
-        self.plans, sources = plans, [plan.source for plan in plans]
+        self.plans = self.parts = plans
+        sources = [plan.source for plan in plans]
         self.record_bytes = max(source.record_bytes for source in sources)
         self.block_bytes = max(source.block_bytes for source in sources)
         self.is_random = any(plan.is_random for plan in plans)
@@ -42,10 +42,6 @@ class Composite(Source):
         self.keeps_count = any(source.keeps_count for source in sources)
         if not self.defers_user_code and all(source.copied_bytes is not None for source in sources):
             self.copied_bytes = max(source.copied_bytes or 0 for source in sources)
-
-    @abstractmethod
-    def origins(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The part that each record belongs to, and its id in that part's source."""
 
     def split(self, ids: np.ndarray, fetcher_of: Callable[[int], Callable[[np.ndarray], Fetched]]) -> Parts:
         owners, own_ids = self.origins(ids)

@@ -1,6 +1,6 @@
 """Several datasets, one after the other."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -48,6 +48,9 @@ class Concatenation(Composite):
         orders = [plan.order for plan in self.plans]
         stages = (Chain(orders),) if any(order.stages for order in orders) else ()
         return Order(self.count, self.block_starts, stages)
+
+    def with_parts(self, change: Callable[[Plan], Plan]) -> "Concatenation":
+        return Concatenation(list(map(change, self.plans)))
 
     def origins(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         owners = self.first_ids.searchsorted(ids, "right") - 1

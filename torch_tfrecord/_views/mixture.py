@@ -1,11 +1,13 @@
 """Several datasets drawn from by weight."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._engine.plan.plan import Plan
+from .._order.mixture import Draws
+from .._order.order import Order
 from .composite import Composite
 
 _MOST_SPREAD = 1 << 21
@@ -16,14 +18,25 @@ class Mixture(Composite):
 
     count = 1 << 62
 
-    def __init__(self, plans: list[Plan], weights: Sequence[float], size: int) -> None:
+    def __init__(
+        self, plans: list[Plan], weights: Sequence[float], num_records: int | None, seed: int
+    ) -> None:
         super().__init__(plans)
+        self._weights, self._num_records, self._seed = list(weights), num_records, seed
+        self._size = size = sum(plan.order.size for plan in plans) if num_records is None else num_records
         self._shares = [weight / sum(weights) for weight in weights]
         if any(plan.source.block_starts is not None for plan in plans):
             # Readers must take long runs, and look ahead by about as many draws as the parts' windows span.
             self.block_starts = np.append(
                 np.arange(0, size, max(4096, sum(p.order.window for p in plans))), size
             )
+
+    @property
+    def order(self) -> Order:
+        return Order(self._size, self.block_starts, (Draws(self._weights, self._size, self._seed),))
+
+    def with_parts(self, change: Callable[[Plan], Plan]) -> "Mixture":
+        return Mixture(list(map(change, self.plans)), self._weights, self._num_records, self._seed)
 
     def block_spread(self) -> tuple[int, int]:
         """A part that is seldom drawn from takes many draws to get through one block."""

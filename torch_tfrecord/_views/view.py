@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._base.faults import Location, RowFault
+from .._engine.plan.plan import Plan
 from .._engine.sources.skipping import SkipCounter
 from .._engine.sources.source import Source
 from .._formats.container import Fetched, Prefetcher
@@ -52,6 +53,7 @@ class View(Source):
         of the view's `blocks`.
         """
         self.base, self.plan, self.count = base, plan, count
+        self.parts = [Plan(base, order)]
         self._signature, self._records = [order.signature(), settings], max(1, order.size)
         self.record_bytes = max(1, base.record_bytes * order.size // max(1, count))
         self.skip_counters, self.attributes = base.skip_counters, base.attributes
@@ -63,6 +65,10 @@ class View(Source):
 
     @abstractmethod
     def pieces(self, ids: np.ndarray) -> Pieces: ...
+
+    def origins(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        records = self.pieces(ids).records
+        return np.zeros_like(records), records
 
     def fetch(self, ids: np.ndarray) -> Pieces:
         pieces = self.pieces(ids)

@@ -9,13 +9,16 @@ import numpy as np
 
 from ..._order.dealing import Layout
 from ..._order.hashing import key_of, keys_for
+from ..._order.mixture import Draws
 from ..._order.order import Order
 from ..._order.schedule import Cursor, Extent, Schedule
 from ..._order.shard import Shard
 from ..._order.uneven_batches import Batches, UnevenSchedule
 from ..._storage.cache_folder import digest_of
 from ..sources.source import Source
-from .stages import Batching, Filter, FlatMap, Map, Repeat, Stage, Take
+from .stages import Batching, BufferShuffle, Filter, FlatMap, Map, Repeat, Stage, Take
+
+_BLOCK_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -29,14 +32,68 @@ class Plan:
     extent: Extent = field(default_factory=Extent)
     stages: tuple[Stage, ...] = ()
     shard: Shard | None = None
-    """None leaves it to whoever reads the plan to find the rank."""
+    """What was given to `shard`. Without it, whoever reads the plan finds the rank."""
+    is_seeded: bool = False
+    """Whether the user gave any seed. Otherwise all are 0 here, and `at` puts a default in their place."""
+    is_sampled: bool = False
+    """Whether a sampler chooses the records."""
+    is_released: bool = False
+    buffer_size: int | None = None
+    """What was given to the latest `shuffle`."""
+    clash: str = ""
+    """Why the samples cannot share a batch as they are."""
 
     @classmethod
     def of(cls, source: Source) -> "Plan":
         return cls(source, Order(source.count, source.block_starts))
 
     def then(self, *stages: Stage) -> "Plan":
-        return replace(self, stages=(*self.stages, *stages))
+        """The user's functions and a choice of fields may mend a clash."""
+        is_mended = any(
+            isinstance(each, Map | Filter | FlatMap) or getattr(each, "names", ()) for each in stages
+        )
+        return replace(self, stages=(*self.stages, *stages), clash="" if is_mended else self.clash)
+
+    def shuffled(self, window: int | None) -> "Plan":
+        longest_block = _BLOCK_BYTES // self.source.record_bytes
+        return replace(self, order=self.order.shuffled(self.seed, window, longest_block))
+
+    def at(self, cursor: Cursor) -> "Plan":
+        """What is read from that point on: with its default seed, and in its release's order."""
+        key = 0 if self.is_seeded else cursor.seed, cursor.is_released and not self.is_released
+        if not any(key):
+            return self
+        known, plan = vars(self).get("_latest_at", (None, self))
+        if known != key:
+            plan = self.released() if key[1] else self
+            plan = plan._reseeded(key[0]) if key[0] else plan
+            vars(self)["_latest_at"] = key, plan
+        return plan
+
+    def _reseeded(self, seed: int) -> "Plan":
+        def reseeded(stage: Stage) -> Stage:
+            if isinstance(stage, Batching) and stage.batches:
+                return replace(stage, batches=stage.batches.reseeded(seed))
+            return replace(stage, seed=seed) if isinstance(stage, BufferShuffle) else stage
+
+        return replace(
+            self,
+            source=self.source.with_parts(lambda part: part._reseeded(seed)),
+            order=self.order.changed(lambda stage: stage.reseeded(seed)),
+            stages=tuple(map(reseeded, self.stages)),
+            seed=seed,
+            is_seeded=True,
+        )
+
+    def released(self) -> "Plan":
+        """As releases before 0.3.0 built it. Where they made other packs, only a shuffle is carried over."""
+        plan = replace(self, source=self.source.released(), is_released=True)
+        before, now = plan.source.order, self.source.order
+        if before.signature() != now.signature() or not np.array_equal(before.block_starts, now.block_starts):
+            plan = replace(plan, order=before)
+            if len(self.order.shuffles) > len(now.shuffles):
+                plan = plan.shuffled(plan.source.shuffle_window(self.buffer_size))
+        return replace(plan, order=plan.order.changed(lambda stage: stage.released()))
 
     @cached_property
     def _counted_stages(self) -> tuple[Stage, ...]:
@@ -69,6 +126,16 @@ class Plan:
     @property
     def is_random(self) -> bool:
         return self.source.is_random or self.has_random_maps
+
+    @property
+    def is_mixed(self) -> bool:
+        return any(isinstance(stage, Draws) for stage in self.order.stages)
+
+    @property
+    def is_shuffled(self) -> bool:
+        """Whether a position holds another record in each epoch."""
+        is_buffered = any(isinstance(stage, BufferShuffle) for stage in self.stages)
+        return is_buffered or self.is_mixed or self.is_sampled or bool(self.order.shuffles)
 
     @property
     def runs_user_code(self) -> bool:
@@ -107,7 +174,8 @@ class Plan:
 
     def schedule(self, shard: Shard, workers: int) -> Schedule:
         size, drop_last = (self.batching.size, self.batching.drop_last) if self.batching else (1, False)
-        layout = Layout(shard.world_size, workers, size, "drop_last" if drop_last else shard.remainder)
+        ending = "drop_last" if drop_last else shard.remainder or "pad"
+        layout = Layout(shard.world_size, workers, size, ending)
         in_runs = bool(self.order.block_starts is not None or self.window or not self.is_counted)
         dealt = self.extent, in_runs, layout, shard.rank
         schedule = UnevenSchedule(self.batches, *dealt) if self.batches else Schedule(self.order, *dealt)
@@ -132,3 +200,13 @@ class Plan:
         repeats = [extent.passes, extent.limit, extent.rounds, extent.last_limit]
         batches = [self.batches.signature()] if self.batches else []
         return digest_of(self.source.fingerprint(), self.order.signature(), repeats, *batches)
+
+    @cached_property
+    def likeness(self) -> str:
+        """Equal for a pipeline and the same one built anew in this process. It reads no file."""
+        source = self.source
+        data = (
+            [part.likeness for part in source.parts] or source.attributes.get("files") or source.fingerprint()
+        )
+        stages = [(type(stage).__name__, getattr(stage, "size", 0)) for stage in self.stages]
+        return digest_of(data, source.attributes.get("features"), self.order.signature(), self.extent, stages)

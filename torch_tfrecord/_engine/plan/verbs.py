@@ -8,34 +8,61 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
+from torch.utils.data import default_collate
 
-from ..._order.mixture import Draws
 from ..._order.schedule import Extent
 from ..._order.stages import Pick, Ranges
 from ..._schema.dtypes import as_array
+from .distinct import holds_a_record_twice
 from .plan import Plan
 from .stages import Batching, BufferShuffle, Filter, FlatMap, Map, Repeat, Skip, Step, Take, WithIds
 
-_BLOCK_BYTES = 1 << 20
 _ORDER = "The order is: source; select, take, skip, split, shuffle; repeat; batch; repeat"
 
 
 def select(plan: Plan, indices: Any) -> Plan:
     require_plain(plan, "select")
     size = plan.order.size
-    if isinstance(indices, slice):
-        indices = range(size)[indices]
-    if isinstance(indices, range) and indices.step == 1 and 0 <= indices.start <= indices.stop <= size:
-        return replace(plan, order=plan.order.then(Ranges([indices.start], [indices.stop])))
+    if isinstance(indices, slice | range):
+        _require_fixed_positions(plan, "select")
+        return picked(plan, range(size)[indices] if isinstance(indices, slice) else indices)
     array = as_array(indices if hasattr(indices, "__array__") else list(indices))
     if array.dtype != bool:
-        return replace(plan, order=plan.order.then(Pick(positions_in(size, array))))
+        if array.shape == (size,) and size > 2 and ((array == 0) | (array == 1)).all():
+            raise ValueError(
+                "select was given a 0 or 1 for each record, which as positions would repeat the first two "
+                "records; to keep those whose flag is set, use select(flags == 1)"
+            )
+        _require_fixed_positions(plan, "select")
+        return picked(plan, array)
+    _require_fixed_positions(unshuffled(plan), "select")
     if array.shape != (size,):
         raise ValueError(
             f"expected a mask with a bool for each of {size:,} records, found {list(array.shape)}"
         )
     # A mask lines up with `column`, which leaves a shuffle out.
-    return reshuffled(select(unshuffled(plan), np.flatnonzero(array)), plan)
+    return reshuffled(picked(unshuffled(plan), np.flatnonzero(array)), plan)
+
+
+def picked(plan: Plan, positions: Any) -> Plan:
+    size = plan.order.size
+    if (
+        isinstance(positions, range)
+        and positions.step == 1
+        and 0 <= positions.start <= positions.stop <= size
+    ):
+        return replace(plan, order=plan.order.then(Ranges([positions.start], [positions.stop])))
+    return replace(plan, order=plan.order.then(Pick(positions_in(size, positions))))
+
+
+def _require_fixed_positions(plan: Plan, method: str) -> None:
+    if plan.is_shuffled:
+        cause = "mix" if plan.is_mixed else "shuffle"
+        raise ValueError(
+            f"after {cause}, {method} would keep other records in each epoch, so that training would meet "
+            f"the validation records; for parts that stay apart, use split([0.9, 0.1]) before {cause}, "
+            f"or call {method} before {cause}"
+        )
 
 
 def positions_in(size: int, indices: Any) -> np.ndarray:
@@ -57,7 +84,7 @@ def take(plan: Plan, count: int) -> Plan:
     if not plan.is_counted:
         return plan.then(Take(count))
     if plan.is_plain:
-        return select(plan, range(min(count, size)))
+        return picked(plan, range(min(count, size)))
     batch = plan.batching.size if plan.batching else 1
     if plan.batches:
         batch, size = 1, plan.batches.count
@@ -73,20 +100,31 @@ def take(plan: Plan, count: int) -> Plan:
 
 
 def skip(plan: Plan, count: int) -> Plan:
-    count = _count("skip", count, 0)
+    if count := _count("skip", count, 0):
+        _require_fixed_positions(plan, "skip")
     if not plan.is_counted:
         return plan.then(Skip(count))
     require_plain(plan, "skip")
-    return select(plan, range(min(count, plan.order.size), plan.order.size))
+    return picked(plan, range(min(count, plan.order.size), plan.order.size))
+
+
+def require_splittable(plan: Plan) -> None:
+    """Refuses a plan whose parts could share a record, in one epoch or over several."""
+    require_plain(plan, "split")
+    if plan.is_mixed:
+        raise ValueError("a mixture draws other records in each epoch, so call split before mix")
+    if unshuffled(plan).order.shuffles:
+        raise ValueError("parts must be the same in every epoch, so call split before shuffle")
+    if holds_a_record_twice(unshuffled(plan)):
+        raise ValueError(
+            "several samples here come from one stored record, which could then be in two parts; "
+            "split first, and then make windows or packs of each part, or repeat its records"
+        )
 
 
 def split(plan: Plan, sizes: Sequence[float], seed: int) -> list[Plan]:
-    require_plain(plan, "split")
+    require_splittable(plan)
     order = unshuffled(plan).order
-    if any(isinstance(stage, Draws) for stage in order.stages):
-        raise ValueError("a mixture draws other records in each epoch, so call split before mix")
-    if order.shuffles:
-        raise ValueError("parts must be the same in every epoch, so call split before shuffle")
     counts = _part_sizes(list(sizes), order.size)
     starts = accumulate(counts, initial=0)
     parts = [
@@ -106,20 +144,16 @@ def _part_sizes(sizes: list[Any], whole: int) -> list[int]:
     raise ValueError(f"expected counts that add up to {whole:,} or fractions that add up to 1, found {sizes}")
 
 
-def shuffle(plan: Plan, buffer_size: int | None, seed: int) -> Plan:
-    seed = operator.index(seed)
+def shuffle(plan: Plan, buffer_size: int | None, seed: int | None) -> Plan:
+    plan = replace(plan, is_seeded=plan.is_seeded or seed is not None)
+    seed = 0 if seed is None else operator.index(seed)
     window = None if buffer_size is None else _count("shuffle", buffer_size, 1)
     if not plan.is_counted:
         if window is None:
             raise ValueError("after filter or flat_map, shuffle needs a buffer_size; or shuffle before them")
         return plan.then(BufferShuffle(window, seed))
     require_plain(plan, "shuffle")
-    return _shuffled(plan, plan.source.shuffle_window(window), seed)
-
-
-def _shuffled(plan: Plan, window: int | None, seed: int) -> Plan:
-    longest_block = _BLOCK_BYTES // plan.source.record_bytes
-    return replace(plan, order=plan.order.shuffled(seed, window, longest_block), seed=seed)
+    return replace(plan, seed=seed, buffer_size=window).shuffled(plan.source.shuffle_window(window))
 
 
 def unshuffled(plan: Plan) -> Plan:
@@ -133,7 +167,7 @@ def reshuffled(plan: Plan, like: Plan, scale: Callable[[int], int | None] = int)
     """With the shuffle that `unshuffled` takes off `like`, and with its window scaled."""
     if unshuffled(like) is like:
         return plan
-    return _shuffled(plan, scale(like.order.window) if like.order.window else None, like.seed)
+    return replace(plan, seed=like.seed).shuffled(scale(like.order.window) if like.order.window else None)
 
 
 def transform(plan: Plan, step: Step) -> Plan:
@@ -153,6 +187,8 @@ def batch(plan: Plan, size: int, drop_last: bool, collate: Any) -> Plan:
     batching = Batching(_count("batch", size, 1), drop_last, collate)
     if plan.batching and plan.is_counted:
         raise ValueError(f"the dataset is already batched. {_ORDER}")
+    if plan.clash and size > 1 and (batching.own_collate or collate is default_collate):
+        raise ValueError(plan.clash)
     return plan.then(batching)
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..._order.schedule import Cursor
 from ..plan.plan import Plan
 from ..plan.stages import BufferShuffle, Filter, FlatMap, Mark, Repeat, Skip, Take
 
@@ -33,3 +34,17 @@ def decode_mark(saved: Any) -> Mark:
     if saved is not None and (type(saved) is not int or saved < 0):
         raise ValueError("this state is damaged: it holds a value that state_dict never writes")
     return saved
+
+
+def stamp_of(fingerprint: str, cursor: Cursor) -> str:
+    """A state's "data". It carries the cursor's seed and release, since a state can get no new keys:
+    torch.distributed.checkpoint fails on a key that a stored state lacks."""
+    return fingerprint + f";seed={cursor.seed}" * bool(cursor.seed) + ";released=1" * cursor.is_released
+
+
+def read_stamp(stamp: str, cursor: Cursor) -> tuple[str, Cursor]:
+    """The fingerprint, and the cursor with the stamp's seed and release."""
+    fingerprint, *notes = str(stamp).split(";")
+    named = dict(note.partition("=")[::2] for note in notes)
+    is_released = cursor.is_released or "released" in named
+    return fingerprint, cursor._replace(seed=int(named.get("seed", 0)), is_released=is_released)

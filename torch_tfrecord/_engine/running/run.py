@@ -30,6 +30,7 @@ def run(
 
     `finish` is code of ours that is applied to each value, on the threads where that is possible.
     """
+    plan = plan.at(cursor)
     if not plan.is_counted:
         _require_equal_steps(plan, reader)
         reader = replace(reader, shard=replace(reader.shard, remainder="keep"), keeps_count=False)

@@ -1,15 +1,20 @@
 """The one seam: a source is a count, and a way from record ids to columns."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..._base.faults import Location
 from ..._formats.container import Fetched, Prefetcher
+from ..._order.order import Order
 from ..._schema.columns import Columns
 from ...errors import FeatureError
 from .skipping import SkipCounter
+
+if TYPE_CHECKING:
+    from ..plan.plan import Plan
 
 Decoded = Columns
 """Columns, or an iterator of whole samples where there are no columns to be had."""
@@ -40,6 +45,25 @@ class Source(ABC):
     """Whether a skipped sample always gets a stand-in, rather than only where steps would be lost."""
     attributes: dict[str, Any] = {}  # noqa: RUF012
     """What every dataset made from this source offers, such as `features` and `classes`."""
+    parts: Sequence["Plan"] = ()
+    """What a view, a mixture or a concatenation is made of."""
+
+    @property
+    def order(self) -> Order:
+        """The records that a dataset of this source holds, before any verb."""
+        return Order(self.count, self.block_starts)
+
+    def origins(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of each record that these are made of: the number of its part, and its id in that part's source."""
+        raise NotImplementedError
+
+    def with_parts(self, change: Callable[["Plan"], "Plan"]) -> "Source":
+        """After a change to each part, where those may shuffle or map."""
+        return self
+
+    def released(self) -> "Source":
+        """As releases before 0.3.0 had it, for the epoch that one of their states is in."""
+        return self.with_parts(lambda part: part.released())
 
     def block_spread(self) -> tuple[int, int]:
         """The most records, and bytes, that are read from a block's first record to its last."""

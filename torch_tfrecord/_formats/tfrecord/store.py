@@ -32,7 +32,7 @@ class RecordStore(Container):
         self, catalog: Catalog, limits: Limits, lenient: bool = False, cache: "ShardCache | None" = None
     ) -> None:
         self.catalog, self.limits = catalog, limits
-        self.files, self.count = catalog.files, catalog.count
+        self.files, self.count, self.first_ids = catalog.files, catalog.count, catalog.first_ids
         self.record_bytes = max(1, catalog.data_size // max(1, catalog.count))
         self.is_local = all(file.is_local for file in catalog.files)
         self.blocks: Blocks | None = None

@@ -2,14 +2,13 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, overload
 
-from ..._base.faults import warn
 from ..._batching.trees import leaf_paths
 from ..._engine.plan.plan import Plan
-from ..._order.mixture import Draws
-from ..._order.order import Order
+from ..._engine.plan.stages import Map
+from ..._engine.sources.source import Source
 from ..._views.concatenation import Concatenation
 from ..._views.mixture import Mixture
 from .datasets import IterableDataset, MapDataset, Pipeline
@@ -22,7 +21,7 @@ def mix(
     weights: Sequence[float],
     *,
     num_records: int | None = None,
-    seed: int = 0,
+    seed: int | None = None,
 ) -> IterableDataset[Any]:
     """Draws from several datasets by weight. Each gets its exact share of an epoch.
 
@@ -32,7 +31,7 @@ def mix(
         datasets: Ours, shuffled or mapped if need be. Batch, repeat, filter and shard the mixture instead.
         weights: One for each dataset, on any scale.
         num_records: The draws in an epoch; by default as many as the datasets hold together.
-        seed: Decides which draw goes to which dataset.
+        seed: Decides which draw goes to which dataset. The default is as for `shuffle`.
 
     Example:
         >>> zeros, ones = ttr.from_tensor_slices(np.zeros(5, int)), ttr.from_tensor_slices(np.ones(50, int))
@@ -51,12 +50,10 @@ def mix(
     for plan, weight in zip(plans, weights):
         if weight and not plan.order.size:
             raise ValueError("an empty dataset cannot be drawn from; give it a weight of 0")
-    size = sum(plan.order.size for plan in plans) if num_records is None else operator.index(num_records)
-    if size < 0:
-        raise ValueError(f"num_records must not be negative, found {size}")
-    source = Mixture(plans, weights, size)
-    order = Order(size, source.block_starts, (Draws(weights, size, seed),))
-    return _following(datasets, IterableDataset(Plan(source, order, seed)))
+    if num_records is not None and (num_records := operator.index(num_records)) < 0:
+        raise ValueError(f"num_records must not be negative, found {num_records}")
+    plan = _joined(Mixture(plans, weights, num_records, operator.index(seed or 0)), "mix", seed)
+    return _following(datasets, IterableDataset(plan))
 
 
 @overload
@@ -81,9 +78,8 @@ def concatenate(datasets: Sequence[Pipeline[Any, Any, Any]]) -> Any:
         raise ValueError("concatenate needs at least one dataset")
     if any(isinstance(plan.source, Mixture) for plan in plans):
         raise ValueError("a mixture draws other records in each epoch, so call concatenate before mix")
-    source = Concatenation(plans)
     kind = MapDataset if all(isinstance(dataset, MapDataset) for dataset in datasets) else IterableDataset
-    return _following(datasets, kind(Plan(source, source.order)))
+    return _following(datasets, kind(_joined(Concatenation(plans), "concatenate", None)))
 
 
 def _plans_of(datasets: Sequence[Pipeline[Any, Any, Any]], method: str) -> list[Plan]:
@@ -92,17 +88,47 @@ def _plans_of(datasets: Sequence[Pipeline[Any, Any, Any]], method: str) -> list[
     plans = [dataset._current_plan() for dataset in datasets]
     if any(not plan.is_plain or plan.shard for plan in plans):
         raise ValueError(f"call batch, repeat, filter, flat_map and shard after {method}, not on its parts")
+    return plans
+
+
+def _joined(source: Source, method: str, seed: int | None) -> Plan:
+    parts = source.parts
+    longest: dict[str, list[str]] = {}
+    for field, names in (each for part in parts for each in _class_names(part)):
+        known = longest.setdefault(field, names)
+        if (number := next((n for n, pair in enumerate(zip(known, names)) if len({*pair}) > 1), -1)) >= 0:
+            raise ValueError(
+                f"{method}: in {field!r}, class {number} is {known[number]!r} in one dataset and "
+                f"{names[number]!r} in another; renumber one with dataset.map(...), or leave the field out "
+                "with features="
+            )
+        longest[field] = max(known, names, key=len)
+    is_seeded = seed is not None or any(part.is_seeded for part in parts)
+    return Plan(source, source.order, seed or 0, is_seeded=is_seeded, clash=_clash(parts, method))
+
+
+def _class_names(plan: Plan) -> Iterator[tuple[str, list[str]]]:
+    """Of each field of labels, unless a `map` may have renumbered it."""
+    if any(isinstance(stage, Map) for stage in plan.stages):
+        return
+    for part in plan.source.parts:
+        yield from _class_names(part)
+    yield from plan.source.attributes.get("class_names", {}).items()
+    if "classes" in plan.source.attributes:
+        yield "label", plan.source.attributes["classes"]
+
+
+def _clash(parts: Sequence[Plan], method: str) -> str:
     # What a `map` gives cannot be known without calling it.
-    known = {number: form for number, form in enumerate(map(describe, plans)) if not isinstance(form, str)}
+    known = {number: form for number, form in enumerate(map(describe, parts)) if not isinstance(form, str)}
     keys = {n: {"/".join(map(str, path)) for path, _ in leaf_paths(form)} for n, form in known.items()}
     first = min(keys, default=0)
     if other := next((number for number in keys if keys[number] != keys[first]), None):
-        warn(
-            f"{method}: only one of datasets {first} and {other} has {sorted(keys[first] ^ keys[other])}, "
-            "so their samples cannot share a batch; give them the same fields with features= or key=",
-            stacklevel=3,
+        return (
+            f"{method}: only one of datasets {first} and {other} has {sorted(keys[first] ^ keys[other])}, so "
+            "their samples cannot share a batch; give them the same fields with features=, key= or map"
         )
-    return plans
+    return next((part.clash for part in parts if part.clash), "")
 
 
 def _following(parts: Sequence[Pipeline[Any, Any, Any]], whole: Any) -> Any:

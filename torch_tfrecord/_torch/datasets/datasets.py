@@ -19,7 +19,7 @@ from ..._order.shard import Shard
 from ..._order.stages import Pick
 from .description import describe
 from .epochs import EpochClock, VisitCounter
-from .iterators import begin_pass
+from .iterators import begin_pass, refuse_clash
 from .verbs import Changed, Result, Same, Sample
 from .view_verbs import ViewVerbs
 
@@ -143,7 +143,7 @@ class IterableDataset(
         return begin_pass(self._plan, self._clock, self._shard())
 
     def _shard(self) -> Shard:
-        return self._plan.shard or self._rank.current()
+        return self._rank.current(self._plan.shard)
 
     def _current_plan(self) -> Plan:
         if type(self).__iter__ is not IterableDataset.__iter__:
@@ -191,6 +191,7 @@ class MapDataset(Pipeline[Sample, "MapDataset[Sample]", "MapDataset[Any]"], torc
     def __init__(self, plan: Plan, parent: EpochClock | None = None) -> None:
         super().__init__(plan, parent)
         self._visits = VisitCounter(plan.order.size) if plan.is_random else None
+        self._has_been_read = False
 
     def _same_kind(self, plan: Plan) -> Any:
         return MapDataset(plan, self._clock)
@@ -248,6 +249,12 @@ class MapDataset(Pipeline[Sample, "MapDataset[Sample]", "MapDataset[Any]"], torc
 
     def _read(self, positions: np.ndarray, at_least: int = 1) -> list[Any]:
         plan = self._own_plan()
+        refuse_clash(plan)
+        if plan.is_random:
+            plan = plan.at(Cursor(0, seed=(seed := self._clock.seed_for(self._plan, Shard()))))
+            if self._has_been_read:
+                self._clock.note_reading(seed)
+            self._has_been_read = True
         passes: list[tuple[int, Any]] = [(self._clock.assigned, slice(None))]
         if self._visits and not self._clock.generation:
             # Each rank counts for itself, so the rank keeps two of them from drawing the same crop.
@@ -268,7 +275,7 @@ def plan_of(dataset: Any) -> Plan:
     if isinstance(dataset, Pipeline):
         return dataset._current_plan()
     if type(dataset) is torch.utils.data.Subset:
-        return building.select(plan_of(dataset.dataset), dataset.indices)
+        return building.picked(plan_of(dataset.dataset), dataset.indices)
     return Plan.of(ObjectSource(dataset))
 
 

@@ -1,16 +1,26 @@
-"""Numbers a dataset's passes, although PyTorch never tells it when one begins."""
+"""Numbers a dataset's passes, although PyTorch never tells it when one begins, and picks default seeds."""
 
 import operator
+import os
 import weakref
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from torch.utils.data import IterableDataset
 
-from ..._engine.shared_ints import SharedInts
+from ..._engine.plan.plan import Plan
+from ..._engine.shared_ints import SharedInts, launch_listeners, worker_launch
 from ..._order.hashing import key_of
+from ..._order.shard import Shard
 
-_NEXT, _ASSIGNED, _GENERATION, _ASSIGNED_SINCE, _FIRST_NOTICE = range(5)
+_NEXT, _ASSIGNED, _GENERATION, _ASSIGNED_SINCE, _PEEK_ENDS, _HAS_PEEKED = range(6)
+_SEED, _PIPELINE, _IS_SEED_LOADED, _IS_SEED_USED, _LAUNCH, _FIRST_NOTICE = range(6, 12)
 _NOTICES = 64
+
+_clocks: "weakref.WeakSet[EpochClock]" = weakref.WeakSet()
+_next_seeds: dict[int, int] = {}
+"""For each unseeded pipeline that this process has read: the seed for the next one that is equal to it."""
 
 
 class EpochClock:
@@ -21,6 +31,7 @@ class EpochClock:
         self._parents: list[EpochClock] = []  # Keeps the chains to the sources alive.
         self._passes_in_worker = 0
         self._children: weakref.WeakSet[EpochClock] = weakref.WeakSet()
+        _clocks.add(self)
         if parent:
             self.follow(parent)
 
@@ -32,10 +43,13 @@ class EpochClock:
             self.set(parent.assigned)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_children": None, "_passes_in_worker": 0}
+        seeds = dict(_next_seeds) if worker_launch() else {}  # A forked worker inherits them.
+        return {**vars(self), "_children": None, "_passes_in_worker": 0, "seeds": seeds}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        _next_seeds.update(state.pop("seeds"))
         vars(self).update(state, _children=weakref.WeakSet())
+        _clocks.add(self)
         for parent in self._parents:
             parent._children.add(self)
 
@@ -66,6 +80,7 @@ class EpochClock:
             ints[_ASSIGNED_SINCE] = ints[_GENERATION]
         ints[_NEXT] = ints[_ASSIGNED] = epoch
         ints[_GENERATION] += 1
+        ints[_PEEK_ENDS] = 0
         for child in list(self._children):
             child.set(epoch)
 
@@ -90,6 +105,104 @@ class EpochClock:
             ints[notice] = token
         ints[_NEXT] = epoch + 1
         return epoch
+
+    def seed_for(self, plan: Plan, shard: Shard) -> int:
+        """The default seed, for a pipeline that needs a seed and was given none. Otherwise 0.
+
+        A pipeline that is built anew for each epoch is always in epoch 0. So of the equal pipelines that a
+        process reads past their first batch, each gets another seed. After `set` it is always the first.
+        """
+        ints = self._ints.array
+        ints[_LAUNCH] = self._ints.launch
+        if plan.is_seeded or not (plan.is_shuffled or plan.is_random):
+            return 0
+        first = int(os.environ.get("PL_GLOBAL_SEED") or 0)  # From Lightning's `seed_everything`.
+        if self.generation and not ints[_IS_SEED_LOADED]:
+            return first
+        if not ints[_IS_SEED_USED] and not self._ints.launch:
+            _settle_launches()
+        if not ints[_IS_SEED_USED]:
+            ints[_PIPELINE] = key_of(plan.likeness, shard.rank, shard.world_size, first) >> 1
+            if not ints[_IS_SEED_LOADED]:
+                ints[_SEED] = _next_seeds.get(int(ints[_PIPELINE]), first)
+        return int(ints[_SEED])
+
+    def keep_seed(self, seed: int) -> None:
+        """Makes the default seed that of a loaded state."""
+        ints = self._ints.array
+        ints[_SEED], ints[_IS_SEED_LOADED], ints[_IS_SEED_USED] = seed, True, False
+
+    def note_reading(self, seed: int) -> None:
+        """A pass with this default seed has gone past its first batch. Only the main process can tell."""
+        ints = self._ints.array
+        if self._ints.launch:
+            return
+        ints[_HAS_PEEKED] = False
+        if ints[_PIPELINE] and not ints[_IS_SEED_USED] and not self.generation:
+            ints[_SEED], ints[_IS_SEED_USED] = seed, True
+            # Each seed follows from the one before, so a run that resumes from a state goes on alike.
+            _next_seeds[int(ints[_PIPELINE])] = key_of("next seed", seed) >> 33
+
+    def allow_peek(self, epoch: int) -> None:
+        """Lets `note_peek` take back the pass that begins now."""
+        self._ints.array[_PEEK_ENDS] = epoch + 1
+
+    def note_peek(self, epoch: int) -> None:
+        """A pass was left at its first batch, perhaps on this rank alone, so its epoch is still to come.
+
+        A second peek in a row does count, since a loop of `next(iter(loader))` must get other batches.
+        """
+        ints = self._ints.array
+        if ints[_NEXT] == ints[_PEEK_ENDS] == epoch + 1 and not ints[_HAS_PEEKED] and not self._ints.launch:
+            ints[_NEXT], ints[_HAS_PEEKED] = epoch, True
+
+
+@dataclass(eq=False)
+class _Launch:
+    """The workers of a stock DataLoader. They read ahead, so only its iterator knows of a peek."""
+
+    number: int
+    clocks: list[EpochClock]
+    iterator: "weakref.ref[object]"
+    ending: weakref.finalize | None = None
+
+    def settle(self, last_attributes: dict[str, Any] | None = None) -> None:
+        """Tells the clocks what the workers did, once that is known."""
+        iterator = self.iterator()
+        counts = last_attributes or {} if iterator is None else vars(iterator)
+        has_more = counts.get("_rcvd_idx", 0) < counts.get("_send_idx", 0)
+        is_peek = has_more and counts["_num_yielded"] <= 1
+        if self not in _launches or (is_peek and iterator is not None):
+            return
+        _launches.remove(self)
+        if self.ending:
+            self.ending.detach()
+        for clock in self.clocks:
+            if (ints := clock._ints.array)[_LAUNCH] == self.number:
+                clock.note_peek(clock.upcoming - 1) if is_peek else clock.note_reading(int(ints[_SEED]))
+
+
+_launches: list[_Launch] = []
+
+
+def _settle_launches() -> None:
+    for launch in list(_launches):
+        launch.settle()
+
+
+def _watch_launch(iterator: Any, number: int) -> None:
+    _settle_launches()
+    _launches.append(launch := _Launch(number, list(_clocks), weakref.ref(iterator)))
+    attributes = vars(iterator)
+    # Holding the attributes of a persistent iterator could keep its DataLoader, and so itself, alive.
+    if isinstance(attributes.get("_dataset"), IterableDataset) and not attributes.get("_persistent_workers"):
+        launch.ending = weakref.finalize(iterator, launch.settle, attributes)
+        launch.ending.atexit = False
+
+
+launch_listeners.append(_watch_launch)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_launches.clear)
 
 
 class VisitCounter:

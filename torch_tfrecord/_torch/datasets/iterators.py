@@ -1,20 +1,25 @@
 """A pass over an iterable dataset, directly or in a stock DataLoader's worker."""
 
+from collections.abc import Generator
+from contextlib import closing
+from itertools import islice
 from typing import Any, Self
 
 from torch.utils.data import get_worker_info
 
 from ..._adapters.accelerate import refuse_losses
+from ..._adapters.stock_loaders import current_fetch
 from ..._engine.plan.plan import Plan
-from ..._engine.plan.stages import Mark
+from ..._engine.plan.stages import Batching, Item, Mark
 from ..._engine.running import Reader, run
-from ..._engine.running.marks import decode_mark, encode_mark, meaning_of_marks
+from ..._engine.running.marks import decode_mark, encode_mark, meaning_of_marks, read_stamp, stamp_of
 from ..._order.schedule import Cursor
 from ..._order.shard import Shard
 from .epochs import EpochClock
-from .replays import note_finished_pass
+from .watch import LAST_WATCHED_STEP, PassWatch
 
-_STATE_VERSION = 1
+_STATE_VERSION = 2
+"""Version 1 is that of releases before 0.3.0."""
 
 
 def begin_pass(plan: Plan, clock: EpochClock, shard: Shard) -> "Pass":
@@ -30,40 +35,47 @@ class Pass:
 
     def __init__(self, plan: Plan, clock: EpochClock, reader: Reader) -> None:
         self._plan, self._clock, self._reader = plan, clock, reader
-        self._start(clock.begin_pass(), 0)
+        self._start(Cursor(clock.begin_pass(), seed=clock.seed_for(plan, reader.shard)), 0)
 
-    def _start(self, epoch: int, done: Mark) -> None:
-        self._epoch, self._done, self._is_finished = epoch, done, False
-        self._steps = run(self._plan, Cursor(epoch), self._reader, after=done)
+    def _start(self, cursor: Cursor, done: Mark) -> None:
+        self._cursor, self._done = cursor, done
+        items = run(self._plan, cursor, self._reader, after=done)
+        watch = PassWatch(self._plan, self._reader.shard, cursor, self._clock)
+        self._steps = _watched(items, watch, self._plan, self._reader.shard)
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Any:
-        for item in self._steps:
-            self._done = item[3]
-            return item[0]
-        if self._done and not self._is_finished:
-            self._is_finished = True
-            note_finished_pass(self._plan, self._reader.shard, self._epoch, self._clock)
-        raise StopIteration
+        value, _, _, self._done = next(self._steps)
+        return value
 
     def close(self) -> None:
         self._steps.close()
 
-    def _identity(self) -> dict[str, Any]:
-        reader, batching = self._reader, self._plan.batching
-        layout = [reader.shard.world_size, reader.workers, batching.size if batching else 1]
-        identity = {"version": _STATE_VERSION, "data": self._plan.fingerprint, "layout": layout}
-        if not self._plan.is_counted:  # Each rank has come a different way.
-            identity |= {"rank": reader.shard.rank, "pipeline": meaning_of_marks(self._plan)}
+    def _identity(self, cursor: Cursor) -> dict[str, Any]:
+        reader, plan = self._reader, self._plan.at(cursor)
+        layout = [reader.shard.world_size, reader.workers, plan.batching.size if plan.batching else 1]
+        identity = {"data": stamp_of(plan.fingerprint, cursor), "layout": layout}
+        if not plan.is_counted:  # Each rank has come a different way.
+            identity |= {"rank": reader.shard.rank, "pipeline": meaning_of_marks(plan)}
         return identity
 
     def state_dict(self) -> dict[str, Any]:
-        return {**self._identity(), "epoch": self._epoch, "steps": encode_mark(self._done)}
+        cursor = self._cursor
+        position = {"epoch": cursor.epoch, "steps": encode_mark(self._done)}
+        return {"version": _STATE_VERSION, **self._identity(cursor), **position}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name, value in self._identity().items():
+        if state.get("version") not in range(1, _STATE_VERSION + 1):
+            raise ValueError(
+                f"this state has version {state.get('version')!r}; expected at most {_STATE_VERSION}"
+            )
+        fingerprint, cursor = read_stamp(
+            state["data"], Cursor(state["epoch"], is_released=state["version"] == 1)
+        )
+        state = {**state, "data": stamp_of(fingerprint, cursor)}
+        for name, value in self._identity(cursor).items():
             if state.get(name) != value:
                 remedy = "; to change ranks, workers or batch size, use Loader" * (
                     name == "layout" and self._plan.is_counted
@@ -72,5 +84,42 @@ class Pass:
                     f"this state is for another {name}: expected {value}, found {state.get(name)}{remedy}"
                 )
         self.close()
-        self._start(state["epoch"], decode_mark(state["steps"]))
-        self._clock.resume_in(self._epoch)
+        self._start(cursor, decode_mark(state["steps"]))
+        self._clock.resume_in(cursor.epoch)
+        self._clock.keep_seed(cursor.seed)
+
+
+def refuse_clash(plan: Plan) -> None:
+    """torch's own collate function takes the first sample's keys, and drops the others without a word."""
+    if plan.clash and (fetch := current_fetch()) and fetch.is_collated_by_torch:
+        raise ValueError(plan.clash)
+
+
+def _watched(
+    items: Generator[Item, None, None], watch: PassWatch, plan: Plan, shard: Shard
+) -> Generator[Item, None, None]:
+    refuse_clash(plan)
+    fetch = current_fetch()
+    size = fetch.batch_size if fetch else 1
+    is_batched = any(isinstance(stage, Batching) for stage in plan.stages)
+    is_plain_loop = not (fetch or is_batched or plan.shard or get_worker_info())
+    with closing(items):
+        try:
+            for number, item in enumerate(islice(items, LAST_WATCHED_STEP * size)):
+                if number and is_plain_loop and shard.world_size > 1:
+                    _refuse_plain_loop(shard)
+                if number % size == 0:
+                    watch.step()
+                yield item
+                del item
+            yield from items
+            watch.end(is_complete=True)
+        finally:
+            watch.end(is_complete=False)
+
+
+def _refuse_plain_loop(shard: Shard) -> None:
+    raise ValueError(
+        f"on {shard.world_size} ranks, a plain loop over a dataset could mean two things: loop over "
+        "dataset.shard() for this rank's share, or over dataset.shard(0, 1) for every record"
+    )

@@ -43,7 +43,8 @@ class Verbs(Generic[Sample, Same, Changed]):
 
         Args:
             indices: Positions in the whole dataset, or a slice. They may repeat, or count from the end.
-                Or a mask with a bool for each record, in unshuffled order as `column` gives them.
+                Or a mask with a bool for each record, in unshuffled order as `column` gives them. Only a
+                mask can follow `shuffle`.
 
         Example:
             >>> [int(sample["id"]) for sample in ttr.TFRecordDataset("data.tfrecord").select([7, 7, -1])]
@@ -66,7 +67,7 @@ class Verbs(Generic[Sample, Same, Changed]):
         return self._same_kind(building.take(self._current_plan(), count))
 
     def skip(self, count: int) -> Same:
-        """All but the first records.
+        """All but the first records. It cannot follow `shuffle` or `mix`.
 
         Args:
             count: How many to leave out, over all ranks and workers.
@@ -80,6 +81,8 @@ class Verbs(Generic[Sample, Same, Changed]):
     def split(self, sizes: Sequence[float], *, seed: int = 0) -> list[Same]:
         """Disjoint random parts, which are the same in every epoch and on every rank.
 
+        No stored record is in two parts, so split before making windows or repeating records.
+
         Args:
             sizes: Counts that add up to `num_records`, or fractions that add up to 1.
             seed: Decides which record goes to which part.
@@ -91,14 +94,18 @@ class Verbs(Generic[Sample, Same, Changed]):
         """
         return [self._same_kind(plan) for plan in building.split(self._current_plan(), sizes, seed)]
 
-    def shuffle(self, buffer_size: int | None = None, *, seed: int = 0) -> "IterableDataset[Sample]":
+    def shuffle(
+        self, buffer_size: int | None = None, *, seed: int | None = None
+    ) -> "IterableDataset[Sample]":
         """A new order in each epoch, which follows from the seed and the epoch.
 
         Args:
             buffer_size: With None, local plain files are permuted whole, and others in windows of bounded
                 memory. With a number, blocks are read in a shuffled order and mixed in windows of that many
                 records. After `filter` or `flat_map` it is required.
-            seed: Also decides crops, flips and the generators of `map`. Give every rank the same one.
+            seed: Also decides crops, flips and the generators of `map`. Give every rank the same one. The
+                default is 0, or that of Lightning's `seed_everything`; and another one each time that the
+                same pipeline is built and read anew, as in a loop over epochs.
 
         Example:
             >>> shuffled = ttr.from_tensor_slices(np.arange(50)).shuffle(seed=0)
@@ -202,19 +209,27 @@ class Verbs(Generic[Sample, Same, Changed]):
         """
         return self._iterable(building.filtered(self._current_plan(), FlatMap(fn)))
 
-    def shard(self, rank: int, world_size: int, *, remainder: Remainder = "pad") -> "IterableDataset[Sample]":
-        """Overrides the automatic split over ranks. `shard(0, 1)` turns it off.
+    def shard(
+        self, rank: int | None = None, world_size: int | None = None, *, remainder: Remainder | None = None
+    ) -> "IterableDataset[Sample]":
+        """One rank's share: by default this process's own. `shard(0, 1)` gives every rank all the records.
 
         Args:
             rank: Which share to read, from 0.
             world_size: The number of shares.
             remainder: Where the records do not come out even: "pad" repeats a few and "drop" leaves a few
-                out, so that ranks have equal steps, and "keep" does neither.
+                out, so that ranks have equal steps, and "keep" does neither. By default a shuffled, mixed or
+                endless pass pads, and any other raises.
 
         Example:
             >>> dataset = ttr.TFRecordDataset("data.tfrecord")
             >>> [sum(1 for _ in dataset.shard(rank, 3, remainder="keep")) for rank in range(3)]
             [34, 33, 33]
         """
-        shard = Shard(operator.index(rank), operator.index(world_size), remainder)
+        if rank is not None and world_size is not None:
+            shard = Shard(operator.index(rank), operator.index(world_size), remainder)
+        elif rank is None and world_size is None:
+            shard = Shard(remainder=remainder, is_automatic=True)
+        else:
+            raise TypeError("shard takes both rank and world_size, or neither")
         return self._iterable(replace(self._current_plan(), shard=shard))

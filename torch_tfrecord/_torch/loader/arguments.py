@@ -27,7 +27,7 @@ def refuse_wrong(dataset: Any, shuffle: Any, sampler: Any, threads: int | None, 
         raise ValueError("num_threads must not be negative, and prefetch_factor must be positive")
 
 
-def warn_of_unused(loader: Any, plan: Plan, seed: int, generator: Any) -> None:
+def warn_of_unused(loader: Any, plan: Plan, seed: int | None, generator: Any) -> None:
     """`seed` and `generator` are as they were passed. The loader has the other arguments."""
     unused: dict[str, Any] = {}
     threads = vars(loader)["num_threads"]
@@ -36,9 +36,14 @@ def warn_of_unused(loader: Any, plan: Plan, seed: int, generator: Any) -> None:
         unused |= {"seed": seed and reason, "generator": generator and reason}
     elif generator is not None and seed != loader.seed:
         unused["seed"] = seed and "beside a generator, whose initial seed takes its place"
-    if loader.remainder != "pad" and plan.batching and plan.batching.drop_last and plan.is_counted:
+    if (
+        loader.remainder not in (None, "pad")
+        and plan.batching
+        and plan.batching.drop_last
+        and plan.is_counted
+    ):
         unused["remainder"] = "with drop_last, which leaves out the whole last step"
-    elif loader.remainder != "pad" and loader._sampling and loader._sampling.ranks:
+    elif loader.remainder not in (None, "pad") and loader._sampling and loader._sampling.ranks:
         unused["remainder"] = "with a sampler that splits the data over ranks itself"
     if loader.num_workers:
         unused["num_threads"] = threads and "with num_workers, since each worker fetches on one thread"

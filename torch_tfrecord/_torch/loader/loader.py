@@ -24,7 +24,7 @@ from ..._order.schedule import Cursor
 from ..._order.shard import Shard
 from ..datasets.datasets import Pipeline, plan_of, steps_per_epoch
 from ..datasets.epochs import EpochClock
-from ..datasets.replays import note_finished_pass
+from ..datasets.watch import PassWatch
 from .arguments import refuse_wrong, warn_of_unused
 from .feeding import Feeder, default_threads
 from .passes import Pass, Passes
@@ -49,6 +49,7 @@ class Loader(DataLoader):
             It is drawn as a `sampler` is. Ranks take its batches in turn, and the last ones are split until
             they have equal steps.
         seed: Of `shuffle` and the sampler, and of the crops and flips of a dataset that has no shuffle.
+            The default is as for `dataset.shuffle`.
         num_threads: How many threads fetch ahead; with 0, none. The default is this process's cores,
             divided among the machine's ranks, and at most 16; or 1 where the portable engine has no images
             to decode. Passing it says that your own functions and dataset are thread-safe. Otherwise they run
@@ -56,7 +57,8 @@ class Loader(DataLoader):
         num_workers: Fetch in this many processes instead, for transforms that hold the GIL.
         drop_last: Whether to leave out the last step if its batches would be short.
         remainder: Where ranks cannot take equal steps over each record once: `"pad"` repeats records,
-            `"drop"` leaves them out, and `"keep"` lets the steps differ by one.
+            `"drop"` leaves them out, and `"keep"` lets the steps differ by one. By default a pass that is
+            shuffled, mixed, sampled or endless pads, and any other raises.
         collate_fn: A `Collate`, which works on whole columns, or any function of a list of samples.
         device: Where batches arrive. On an accelerator they go through pinned memory, and are copied one
             batch ahead on a side stream. Unless a `map` follows the batching, uint8 images are cast,
@@ -84,11 +86,11 @@ class Loader(DataLoader):
         shuffle: bool | None = False,
         sampler: Iterable[int] | None = None,
         batch_sampler: Iterable[Iterable[int]] | None = None,
-        seed: int = 0,
+        seed: int | None = None,
         num_threads: int | None = None,
         num_workers: int = 0,
         drop_last: bool = False,
-        remainder: Remainder = "pad",
+        remainder: Remainder | None = None,
         collate_fn: Callable[[Any], Any] | None = None,
         device: torch.device | str | int | None = None,
         pin_memory: bool = False,
@@ -162,18 +164,17 @@ class Loader(DataLoader):
         plan = plan_of(self.dataset)
         if self.shuffle:
             plan = building.shuffle(plan, None, self.seed)
-        elif not plan.order.shuffles and self.seed:
-            plan = replace(plan, seed=self.seed)
+        elif not plan.order.shuffles and self.seed is not None:
+            plan = replace(plan, seed=self.seed or plan.seed, is_seeded=True)
+        plan = replace(plan, is_sampled=True) if self._sampling else plan
         size = 1 if self._sampling and self._sampling.gives_batches else self.batch_size
         if size is not None:
             return building.batch(plan, size, self.drop_last, self.collate_fn)
         return plan if self.collate_fn is None else building.collated(plan, self.collate_fn)
 
     def _shard(self) -> Shard:
-        shard = (
-            Shard() if self._sampling and self._sampling.ranks else self._plan.shard or self._rank.current()
-        )
-        return shard if self.remainder == "pad" else replace(shard, remainder=self.remainder)
+        shard = Shard() if self._sampling and self._sampling.ranks else self._rank.current(self._plan.shard)
+        return replace(shard, remainder=self.remainder or shard.remainder)
 
     def __len__(self) -> int:
         """This rank's batches in a whole epoch."""
@@ -181,10 +182,16 @@ class Loader(DataLoader):
             lightning_loops.ensure_state_is_loaded(loop)
         return steps_per_epoch(self._sized_plan(), self._shard())
 
+    def _seeded(self, cursor: Cursor) -> Cursor:
+        if cursor.is_under_way:
+            return cursor
+        return cursor._replace(seed=self._clock.seed_for(self._plan, self._shard()), is_released=False)
+
     def _sized_plan(self) -> Plan:
         if not self._sampling:
             return self._plan
-        return self._sampling.sized(self._plan, self.seed, self._passes.position().epoch)
+        cursor = self._seeded(self._passes.position())
+        return self._sampling.sized(self._plan, self.seed or cursor.seed, cursor.epoch)
 
     def set_epoch(self, epoch: int) -> None:
         """Numbers the next pass. Naming the epoch of a loaded state keeps its position.
@@ -213,9 +220,9 @@ class Loader(DataLoader):
             >>> [loader.state_dict()["epoch"] for batch in loader]
             [0, 0, 0, 1]
         """
-        cursor = self._passes.position()
+        cursor = self._seeded(self._passes.position())
         is_own = (cursor.marks or cursor.round) and self._state_differs_by_rank
-        return encode_state(State(cursor, self._fingerprint(), self._owner() if is_own else None))
+        return encode_state(State(cursor, self._fingerprint(cursor), self._owner() if is_own else None))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass go on from a saved position, without reading what came before it.
@@ -238,7 +245,7 @@ class Loader(DataLoader):
             tensor([32, 33, 34, 35])
         """
         cursor, fingerprint, _ = saved = decode_state(state)
-        if fingerprint != self._fingerprint():
+        if fingerprint != self._fingerprint(cursor):
             raise ValueError("this state is from other data, or from another seed, selection or repeat of it")
         if cursor.round >= (self._plan.extent.rounds or math.inf):
             raise ValueError("this state is damaged: it is past the dataset's last repeat")
@@ -256,6 +263,7 @@ class Loader(DataLoader):
                 raise ValueError(misfit)
             cursor = Cursor(cursor.epoch)
         self._passes.load(cursor)
+        self._clock.keep_seed(saved.cursor.seed)
         if is_lightnings:
             self._resume_under_lightning(loop, cursor)
 
@@ -271,9 +279,9 @@ class Loader(DataLoader):
             )
         lightning_loops.align(loop, cursor.epoch, length, steps_left)
 
-    def _fingerprint(self) -> str:
-        own = f"-{self._sampling.signature(self.seed):016x}" if self._sampling else ""
-        return self._plan.fingerprint + own
+    def _fingerprint(self, cursor: Cursor) -> str:
+        own = f"-{self._sampling.signature(self.seed or cursor.seed):016x}" if self._sampling else ""
+        return self._plan.at(cursor).fingerprint + own
 
     @property
     def _state_differs_by_rank(self) -> bool:
@@ -312,10 +320,16 @@ class Loader(DataLoader):
             lightning_loops.warn_if_hidden()
         if not isinstance(self.dataset, IterableDataset):
             self._plan = self._make_plan()  # Its transform or its length may have been changed.
-        shard, cursor, workers = self._shard(), self._passes.next_start(), max(1, self.num_workers)
+        shard, cursor, workers = (
+            self._shard(),
+            self._seeded(self._passes.next_start()),
+            max(1, self.num_workers),
+        )
         timing = Timing(self._plan, self.num_threads, self.num_workers)
-        draw = self._sampling.draw(self._plan.order.size, self.seed, cursor.epoch) if self._sampling else None
-        plan = draw.applied(self._plan) if draw else self._plan
+        plan, seed = self._plan.at(cursor), self.seed or cursor.seed
+        draw = self._sampling.draw(plan.order.size, seed, cursor.epoch) if self._sampling else None
+        plan = draw.applied(plan) if draw else plan
+        watch = PassWatch(plan, shard, cursor, self._clock)
         total = plan.steps_left(shard, workers, cursor)
         schedule = plan.schedule(shard, workers) if plan.is_counted else None
         self._passes.begin(own := Pass(cursor, schedule, loop and lightning_loops.TrainedBatches(loop)))
@@ -324,6 +338,7 @@ class Loader(DataLoader):
                 with closing(self._feeder.items(self, self._plan, draw, cursor, shard, timing)) as items:
                     asked = timing.began
                     for value, worker, _, mark in items:
+                        watch.step()
                         self._timing = timing.handed_out(asked)
                         self._passes.step(own)
                         if not schedule:
@@ -331,15 +346,16 @@ class Loader(DataLoader):
                         if own.steps == total:
                             items.close()  # Nobody need ask for more once they know the length.
                             self._passes.end(own, is_complete=True)
-                            if not cursor.history:
-                                note_finished_pass(plan, shard, cursor.epoch, self._clock)
+                            watch.end(is_complete=True)
                         yield value
                         del value
                         asked = perf_counter()
             self._timing = timing
             self._passes.end(own, is_complete=True)
+            watch.end(is_complete=True)
         finally:
             self._passes.end(own, is_complete=False)
+            watch.end(is_complete=False)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_feeder": Feeder(), "_timing": None}

@@ -44,7 +44,7 @@ class Pass:
         if self.steps - steps >= len(self.recent):
             return self.start
         marks, turn = self.recent[steps - self.steps - 1]
-        return Cursor(self.start.epoch, marks=marks, turn=turn)
+        return self.start._replace(marks=marks, turn=turn)
 
 
 class Passes:

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ..._adapters.ranks import group_shard
-from ..._engine.running.marks import decode_mark, encode_mark
+from ..._engine.running.marks import decode_mark, encode_mark, read_stamp, stamp_of
 from ..._order.dealing import Layout
 from ..._order.schedule import Cursor
 from ..._order.shard import Shard
 
-_VERSIONS = (1, 2)
-"""Version 2 adds what holds for one rank alone. Other states stay at 1, which older releases read."""
+_VERSIONS = (1, 2, 3)
+"""Releases before 0.3.0 wrote 1, or 2 for a state of one rank alone."""
 _ENDINGS = ("pad", "drop", "keep", "drop_last")
 
 
@@ -24,8 +24,8 @@ class State(NamedTuple):
 def encode_state(state: State) -> dict[str, Any]:
     cursor = state.cursor
     plain = {
-        "version": 1,
-        "data": state.fingerprint,
+        "version": 3,
+        "data": stamp_of(state.fingerprint, cursor),
         "epoch": cursor.epoch,
         "round": cursor.round,
         "layouts": [[*layout, steps] for layout, steps in cursor.history],
@@ -34,7 +34,6 @@ def encode_state(state: State) -> dict[str, Any]:
         return plain
     return {
         **plain,
-        "version": 2,
         "owner": state.owner,
         "marks": encode_mark(cursor.marks),
         "turn": cursor.turn,
@@ -55,7 +54,8 @@ def decode_state(saved: Mapping[str, Any]) -> State:
         if "owner" in saved:
             owner = dict(saved["owner"])
             cursor = cursor._replace(marks=decode_mark(list(saved["marks"])), turn=saved["turn"])
-        state = State(cursor, saved["data"], owner)
+        fingerprint, cursor = read_stamp(saved["data"], cursor._replace(is_released=saved["version"] < 3))
+        state = State(cursor, fingerprint, owner)
     except (KeyError, TypeError) as error:
         raise ValueError(f"this is not a state from Loader.state_dict ({error!r})") from None
     counts = [n + 1 if type(n) is int else 0 for n in (cursor.epoch, cursor.round, cursor.turn)]
