@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 import torch_tfrecord as ttr
+from torch_tfrecord._schema.encode import Encoder
 
 ID = {"id": ttr.FixedLenFeature((), "int64")}
 
@@ -16,6 +17,12 @@ def write(path, records, features=None, **options):
         for record in records:
             writer.write(record)
     return path
+
+
+def write_mixed(path, records, features=None):
+    """As other programs may write: a key need not keep its kind."""
+    frames = (Encoder(features).framed(record, number) for number, record in enumerate(records))
+    return write(path, (frame[12:-4] for frame in frames))
 
 
 def write_ids(folder, counts, compression=None, noise=0):

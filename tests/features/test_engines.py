@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import plain, write
+from support import plain, write, write_mixed
 
 import torch_tfrecord as ttr
 from torch_tfrecord import _native, proto
@@ -211,12 +211,14 @@ def test_a_batch_of_many_megabytes_keeps_its_rows_and_locates_a_fault(engine, tm
     assert batch["id"].tolist() == list(range(40)) and (batch["data"] == batch["id"][:, None]).all()
     rows[33]["id"] = b"text"
     with pytest.raises(ttr.FeatureError, match="record 33 "):
-        list(ttr.TFRecordDataset(write(tmp_path / "bad", rows), features).batch(40))
+        list(ttr.TFRecordDataset(write_mixed(tmp_path / "bad", rows), features).batch(40))
 
 
 def test_long_rows_of_integers_round_to_floats_as_short_ones_do(engine, tmp_path):
     awkward = 2**60 + 2**36 + 1  # Rounds up directly, and down by way of float64.
     for length in 1, 100:
-        path = write(tmp_path / str(length), [{"x": [awkward] * length}, {"x": []}, {"x": [0.5] * length}])
+        path = write_mixed(
+            tmp_path / str(length), [{"x": [awkward] * length}, {"x": []}, {"x": [0.5] * length}]
+        )
         (batch,) = ttr.TFRecordDataset(path, {"x": ttr.VarLenFeature("float32")}).batch(3)
         assert batch["x"].values.tolist() == [2.0**60] * length + [0.5] * length

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import plain, write
+from support import plain, write, write_mixed
 from torch.utils.data import DataLoader
 
 import torch_tfrecord as ttr
@@ -40,7 +40,8 @@ ROUND_TRIPS = [
     (FixedLenFeature((), "uint64"), tensors(torch.uint64, 2**64 - 1, 3)),
     (FixedLenFeature((1,), "float16"), tensors(torch.float16, [0.1], [-65504])),
     (FixedLenFeature((), torch.bfloat16), tensors(torch.bfloat16, 0.1, 3e38)),
-    (FixedLenFeature((), "float64"), tensors(torch.float64, 0.5, 2**40 + 1)),
+    (FixedLenFeature((), "float64"), tensors(torch.float64, 0.5, 3)),
+    (FixedLenFeature((), "float64"), tensors(torch.float64, 2**40 + 1, 3)),
     (FixedLenFeature((0,), "float32"), tensors(torch.float32, [], [])),
     (FixedLenFeature((), "bytes"), [b"a\0\0", b""]),
     (FixedLenFeature((2, 1), "str"), [[["測試"], [""]], [["a\0"], ["b"]]]),
@@ -113,9 +114,9 @@ def test_the_spec_that_reads_also_writes(spec, values, tmp_path):
 
 
 def batch_of(tmp_path, spec, values):
-    (batch,) = ttr.TFRecordDataset(write(tmp_path / "data", [{"x": v} for v in values]), {"x": spec}).batch(
-        99
-    )
+    (batch,) = ttr.TFRecordDataset(
+        write_mixed(tmp_path / "data", [{"x": v} for v in values]), {"x": spec}
+    ).batch(99)
     return batch["x"]
 
 
@@ -256,13 +257,13 @@ def test_inference(tmp_path):
     with pytest.raises(ttr.FeatureError, match=r"\['three'\].*'two'"):
         ttr.TFRecordDataset(path, ["three"])
     with pytest.raises(ttr.FeatureError, match=r"record 1 .*both bytes and numbers"):
-        ttr.infer_features(write(path, [{"x": 1}, {"x": "a"}]))
+        ttr.infer_features(write_mixed(path, [{"x": 1}, {"x": "a"}]))
 
 
 @pytest.mark.parametrize("odd", [{"x": [1, 2]}, {"x": 1, "new": 2}, {"x": 0.5}, {}])
 def test_a_record_outside_the_sample_is_reported_with_a_spec_that_fits(odd, tmp_path, monkeypatch):
     monkeypatch.setattr("torch_tfrecord._schema.infer._MOST_BYTES", 100)
-    path = write(tmp_path / "data", [odd if n == 7 else {"x": 1} for n in range(500)])
+    path = write_mixed(tmp_path / "data", [odd if n == 7 else {"x": 1} for n in range(500)])
     dataset = ttr.TFRecordDataset(path)
     with pytest.raises(ttr.FeatureError, match="record 7 ") as error:
         list(dataset)
@@ -289,6 +290,6 @@ def test_inference_keeps_a_list_that_shares_its_name(tmp_path):
 @pytest.mark.parametrize("usual", [[], [0.5]])
 def test_an_inferred_spec_never_rounds_integers(usual, tmp_path, monkeypatch):
     monkeypatch.setattr("torch_tfrecord._schema.infer._MOST_BYTES", 100)
-    path = write(tmp_path / "data", [{"x": [2**40 + 1] if n == 7 else usual} for n in range(500)])
+    path = write_mixed(tmp_path / "data", [{"x": [2**40 + 1] if n == 7 else usual} for n in range(500)])
     with pytest.raises(ttr.FeatureError, match=r"record 7 .*features=.*(int|float)64"):
         list(ttr.TFRecordDataset(path))

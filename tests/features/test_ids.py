@@ -6,7 +6,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from support import plain, write
+from support import plain, write_mixed
 from tfds_support import group, make, sequence, tensor
 
 import torch_tfrecord as ttr
@@ -26,7 +26,7 @@ def read(tmp_path, engine, monkeypatch):
     """One batch of these values of the key "x". The C core must manage it alone, unless it raises."""
 
     def read(values, spec, stored=None, *, fails=False):
-        path = write(tmp_path / "data", [{"x": value} for value in values], stored and {"x": stored})
+        path = write_mixed(tmp_path / "data", [{"x": value} for value in values], stored and {"x": stored})
         with monkeypatch.context() as patch:
             if engine == "native" and not fails:
                 patch.delattr("torch_tfrecord._schema.portable.parse")

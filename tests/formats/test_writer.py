@@ -47,11 +47,6 @@ def test_values_without_a_spec(tmp_path, engine):
     }
 
 
-def test_a_float64_array_warns(tmp_path, engine):
-    with pytest.warns(UserWarning, match="'x': float64"):
-        write(tmp_path / "data", [{"x": np.zeros(2)}])
-
-
 @pytest.mark.parametrize(
     ("spec", "value"),
     [

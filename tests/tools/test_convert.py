@@ -110,8 +110,6 @@ def test_npz_values_come_back(tmp_path, save, engine):
     done = tools.convert(tmp_path / "a.npz", tmp_path / "x", shards=2, shuffle=True, keep_float64=True)
     samples = sorted(plain(list(ttr.TFRecordDataset(done.paths, done.features))), key=lambda s: s["id"])
     assert {key: [sample[key] for sample in samples] for key in arrays} == plain(arrays)
-    with pytest.warns(UserWarning, match="float64 is stored as float32"):
-        tools.convert(tmp_path / "a.npz", tmp_path / "y")
 
 
 def test_odd_npz_files_are_refused(tmp_path):

@@ -15,10 +15,11 @@ from .._media.audio import Header, decode_into, encode_audio, header_of, require
 from .._order.runs import offsets_from
 from ..errors import FeatureError, TFRecordError
 from .columns import Column, Groups, Items
-from .dtypes import as_array, widened
+from .dtypes import widened
 from .list_specs import checked_pad
 from .slots import Context, Kind, Slot, Values
 from .spec import Spec, described
+from .values import array_of, bytes_of
 
 _MOST_WRITTEN_CHANNELS = 64
 
@@ -115,12 +116,12 @@ class AudioFeature(Spec):
     def _encode(self, value: Any) -> Any:
         if value is None:
             raise FeatureError("expected a value, found none")
-        if isinstance(value, bytes | bytearray | memoryview):
-            self._header(memoryview(value := bytes(value)), replace(DEFAULT_LIMITS, audio_samples=2**40))
-            return value
+        if (data := bytes_of(value)) is not None:
+            self._header(memoryview(data), replace(DEFAULT_LIMITS, audio_samples=2**40))
+            return data
         if self.sample_rate is None:
             raise FeatureError("expected the bytes of a sound file; to write samples, give a sample_rate")
-        samples = widened(as_array(value))
+        samples = widened(array_of(value))
         samples = samples[:, None] if samples.ndim == 1 else samples
         if samples.ndim != 2 or not 0 < samples.shape[1] <= _MOST_WRITTEN_CHANNELS:
             raise FeatureError(f"expected [samples] or [samples, channels], found the shape {samples.shape}")

@@ -28,10 +28,11 @@ from .._media.images import (
 from .._media.images.crops import refuse_border, with_border_allowed
 from ..errors import FeatureError, TFRecordError
 from .columns import Column, Images, Items
-from .dtypes import as_array, is_tensor
+from .dtypes import is_tensor
 from .scenes import Decoding
 from .slots import Context, Kind, Slot, Values
 from .spec import Spec, described
+from .values import array_of, bytes_of, channels_first, is_image, png_of
 
 _CHANNELS = {"RGB": 3, "L": 1, "RGBA": 4, None: -1}
 _FILTERS = {filter.name.lower(): filter for filter in Filter}
@@ -170,16 +171,25 @@ class ImageFeature(Spec):
         """Encoded bytes pass through. Pixels become PNG, so that they come back exactly."""
         if value is None and self.missing == "zeros":
             return b""
-        if isinstance(value, bytes | bytearray | memoryview):
-            if not image_format(value):
-                raise FeatureError("expected an encoded image, found other bytes")
-            return bytes(value)
-        is_pil = hasattr(value, "getbands")
-        if is_pil and self.mode and value.mode not in ("L", "LA", "RGB", "RGBA", "I;16"):
-            value = value.convert(self.mode)
-        pixels = as_array(value)
-        if pixels.ndim == 3 and (is_pil or (not is_tensor(value) and pixels.shape[2] <= 4 < len(pixels))):
-            pixels = pixels.transpose(2, 0, 1)
+        if (data := bytes_of(value)) is not None:
+            if not image_format(data):
+                raise FeatureError(
+                    "expected a JPEG, PNG, WebP, GIF or BMP, found other bytes; write a PIL image or pixels"
+                )
+            return data
+        if is_image(value):
+            if self.mode and value.mode == "I":
+                raise FeatureError(
+                    "expected pixels of 8 or 16 bits, found 32-bit ones, whose white is not known; "
+                    "write np.asarray(image) as uint8 or uint16, or use mode=None"
+                )
+            return png_of(value)
+        pixels = array_of(value)
+        if not is_tensor(value):
+            # A tiny array could have its channels at either end. HWC is the layout of arrays, so it holds
+            # if only the last size is the spec's number of channels.
+            is_hwc = pixels.ndim == 3 and pixels.shape[2] == _CHANNELS[self.mode] != len(pixels)
+            pixels = channels_first(pixels, lambda chw: chw[0] <= 4, "HWC" if is_hwc else None)
         return encode_image(pixels[None] if pixels.ndim == 2 else pixels)
 
     def _describe(self) -> str:

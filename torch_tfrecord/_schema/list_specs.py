@@ -15,6 +15,7 @@ from .dtypes import TEXT, as_array, cast, dtype_name, numpy_dtype, widened
 from .pad import Pad, fill_of
 from .slots import KIND_DTYPES, Context, Dense, Kind, Slot, Values, in_part, misfit, require_equal_rows
 from .spec import Spec, Wrapper, checked_shape, described, with_outer_size
+from .values import array_of, fitted, items_of
 
 
 @dataclass(frozen=True, repr=False)
@@ -210,13 +211,9 @@ class FeatureList(Wrapper):
             raise in_part(fault, steps, "step") from None
 
     def _encode(self, value: Any) -> Any:
-        if isinstance(value, str | bytes):
-            raise FeatureError(f"expected a sequence of steps, found {type(value).__name__}")
-        return (
-            None
-            if value is None
-            else [[] if step is None else step for step in map(self.spec._encode, value)]
-        )
+        if value is None:
+            return None
+        return [[] if step is None else step for step in map(self.spec._encode, items_of(value))]
 
     def _write(self, key: str, value: Any, features: dict[str, Any], lists: dict[str, Any]) -> None:
         lists[key] = self._encode(value)
@@ -267,24 +264,9 @@ def decoded_texts(values: Values, dtype: str) -> list[Any]:
 
 def stored_array(value: Any, dtype: str) -> np.ndarray:
     """A value as int64, float32 or bytes objects, in its own shape. It must read back the same."""
-    if value is None:
-        raise FeatureError("expected a value, found none")
     if dtype in TEXT:
-        texts = np.array(value if not isinstance(value, bytearray | memoryview) else bytes(value), object)
-        for place, text in np.ndenumerate(texts):
-            if not isinstance(text, str | bytes):
-                raise FeatureError(f"expected {dtype}, found {type(text).__name__}")
-            if dtype == "str" and isinstance(text, bytes):
-                text = text.decode()  # Refuses what could not be read back.
-            texts[place] = text.encode() if isinstance(text, str) else bytes(text)
-        return texts
-    array = as_array(value)
-    if array.dtype.kind == "f" and isinstance(value, list | tuple) and "int" in dtype:
-        exact = np.array(value, object)  # NumPy makes floats of a list that holds a float or a uint64.
-        array = exact.astype(dtype) if (exact % 1 == 0).all() else array
-    result, lost = cast(array, dtype)
-    if lost is not None and array.size:
-        raise FeatureError(f"expected values that fit {dtype}, found {array.dtype.name} ones that do not")
+        return stored_texts(array_of(value), dtype)
+    result = fitted(array_of(value), dtype)
     if kind_for(dtype) == Kind.INT64:
         return result.astype(np.int64, copy=False)
     with np.errstate(over="ignore"):
@@ -296,6 +278,19 @@ def stored_array(value: Any, dtype: str) -> np.ndarray:
     return stored
 
 
+def stored_texts(array: np.ndarray, dtype: str) -> np.ndarray:
+    if array.dtype != object and array.size:
+        is_nan = array.dtype.kind == "f" and np.isnan(array).all()
+        raise FeatureError(
+            f"expected {dtype}, found " + ("NaN; write None for a missing value" if is_nan else "numbers")
+        )
+    texts = [text.encode() if isinstance(text, str) else text for text in array.ravel().tolist()]
+    if dtype == "str":
+        for text in texts:
+            text.decode()  # Refuses what could not be read back.
+    return np.array(texts, object).reshape(array.shape)
+
+
 def flattened(stored: np.ndarray) -> Any:
     return stored.ravel().tolist() if stored.dtype == object else stored.ravel()
 
@@ -303,7 +298,9 @@ def flattened(stored: np.ndarray) -> Any:
 def _checked_constant(name: str, value: Any, dtype: str) -> tuple[Any, np.ndarray]:
     """The value as plain Python, and as stored."""
     try:
-        stored = np.asarray(value, np.float64) if dtype == "float64" else stored_array(value, dtype)
+        # An integer that stands in for floats may be rounded as they are.
+        stored = np.asarray(widened(as_array(value)), np.float64) if "float" in dtype else value
+        stored = stored if dtype == "float64" else stored_array(stored, dtype)
     except (FeatureError, ValueError) as error:
         raise ValueError(f"{name}={value!r} does not suit {dtype}: {error}") from None
     return (np.array(value, object) if dtype in TEXT else widened(as_array(value))).tolist(), stored

@@ -11,10 +11,11 @@ from .._media.images.formats import grey_step
 from .._media.images.placing import valid_region
 from ..errors import FeatureError
 from .columns import Column, Items
-from .dtypes import as_array, cast, dtype_name
+from .dtypes import cast, dtype_name
 from .image_spec import ImageFeature, encoded_images
 from .slots import Context, Kind, Slot, misfit
 from .spec import Follower, described
+from .values import array_of, bytes_of, pixels_of
 
 _DTYPES = ("bool", "uint8", "int16", "uint16", "int32", "int64", "float32")
 
@@ -90,16 +91,15 @@ class MaskFeature(Follower):
 
     def _encode(self, value: Any) -> Any:
         """Encoded bytes pass through. Labels become a PNG of 8 or 16 bits."""
-        if isinstance(value, bytes | bytearray | memoryview):
+        if bytes_of(value) is not None:
             return ImageFeature()._encode(value)
-        if value is None:
-            raise FeatureError("expected a value, found none")
-        labels = as_array(value)
+        labels = array_of(value, lambda image: np.asarray(image) if image.mode == "P" else pixels_of(image))
         if labels.ndim != 2:
             raise FeatureError(f"expected labels of the shape [H, W], found {list(labels.shape)}")
-        stored, lost = cast(labels, "uint8" if labels.max(initial=0) < 256 else "uint16")
+        stored, lost = cast(labels, "uint16")
         if lost is not None:
             raise FeatureError(f"expected whole numbers from 0 to 65,535, found {labels[lost][0]}")
+        stored = stored.astype(np.uint8) if stored.max(initial=0) < 256 else stored
         return images.encode_image(stored[None])
 
     def _describe(self) -> str:

@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 
 from .._base.faults import RowFault
-from .._media.images import Crop, Geometry, augment_images, plan_geometry
+from .._media.images import Crop, Geometry, augment_images, image_format, plan_geometry
 from .._media.images.crops import refuse_border, with_border_allowed
 from ..errors import FeatureError, TFRecordError
 from .columns import Column, Images, Items
-from .dtypes import TEXT, as_array, cast, dtype_name, is_tensor, numpy_dtype
+from .dtypes import TEXT, dtype_name, numpy_dtype
 from .image_spec import checked_names, checked_size, is_random
 from .slots import Context, Dense, Kind, Slot, wrong_size
 from .spec import Spec, checked_shape, described
 from .tensor_proto import parse_tensor, serialize_tensor
+from .values import array_of, bytes_of, channels_first, fitted, is_image
 
 
 @dataclass(frozen=True, repr=False)
@@ -75,45 +76,42 @@ class RawFeature(Spec):
         return Items(arrays)
 
     def _encode(self, value: Any) -> Any:
-        return self._stored(value).tobytes()
+        return self._stored(value, {}).tobytes()
 
     @property
     def _stored_as_is(self) -> tuple[type, str, tuple[int, ...]]:
         return np.ndarray, np.empty(0, numpy_dtype(self.dtype)).data.format, self.shape
 
-    @property
-    def _writes_one_value(self) -> bool:
-        return not any(isinstance(size, str) for size in self.shape)
-
     def _write(self, key: str, value: Any, features: dict[str, Any], lists: dict[str, Any]) -> None:
-        if isinstance(value, bytes) and not self._writes_one_value:
-            features[key] = value
-            return
-        array = self._stored(value)
+        stated = {name: np.ravel(features[name]) for name in self.shape if features.get(name) is not None}
+        array = self._stored(value, {name: int(sizes[0]) for name, sizes in stated.items() if len(sizes)})
         features[key] = array.tobytes()
         for name, size in zip(self.shape, array.shape):
-            if isinstance(name, str) and (stated := np.ravel(features.setdefault(name, size))).tolist() != [
-                size
-            ]:
-                raise FeatureError(f"the array's size {name!r} is {size}, but that feature holds {stated}")
+            if name in stated and stated[name].tolist() != [size]:
+                raise FeatureError(
+                    f"the array's size {name!r} is {size}, but that feature holds {stated[name]}"
+                )
+            if isinstance(name, str):
+                features[name], stated[name] = size, np.array([size])
 
-    def _stored(self, value: Any) -> np.ndarray:
-        if isinstance(value, bytes | bytearray | memoryview):
-            return np.frombuffer(value, numpy_dtype(self.dtype)).reshape(
-                [s if isinstance(s, int) else -1 for s in self.shape]
-            )
+    def _stored(self, value: object, sizes: dict[str, int]) -> np.ndarray:
+        """`sizes` are the named ones that the sample states, which give bytes their shape."""
+        if (data := bytes_of(value)) is not None:
+            shape = [size if isinstance(size, int) else sizes.get(size, -1) for size in self.shape]
+            try:
+                return np.frombuffer(data, numpy_dtype(self.dtype)).reshape(shape)
+            except ValueError:
+                advice = "use ImageFeature for an encoded image" if image_format(data) else "write an array"
+                raise FeatureError(
+                    f"expected the raw bytes of {self.dtype}{shape}, found {len(data):,} bytes; {advice}"
+                ) from None
         array = self._in_stored_layout(value)
         if not self._fits(array.shape):
-            raise FeatureError(f"expected {self._describe()}, found the shape {np.shape(value)}")
-        result, lost = cast(array, self.dtype)
-        if lost is not None:
-            raise FeatureError(
-                f"expected values that fit {self.dtype}, found {array.dtype.name} ones that do not"
-            )
-        return result
+            raise FeatureError(f"expected {self._describe()}, found the shape {array_of(value).shape}")
+        return fitted(array, self.dtype)
 
-    def _in_stored_layout(self, value: Any) -> np.ndarray:
-        return as_array(value)
+    def _in_stored_layout(self, value: object) -> np.ndarray:
+        return array_of(value)
 
     def _fits(self, shape: tuple[int, ...]) -> bool:
         return shape == self.shape or (
@@ -232,16 +230,14 @@ class RawImageFeature(RawFeature):
         size = self.size or images.shape[2:]
         return augment_images(images, size=size, crop=self.crop, flip=self.flip, keys=keys)
 
-    def _in_stored_layout(self, value: Any) -> np.ndarray:
+    def _in_stored_layout(self, value: object) -> np.ndarray:
         """Takes CHW, as samples are, or the stored layout. Where both fit, tensors are CHW."""
-        array = as_array(value)
-        if array.ndim != 3:
-            return array
         if len(self.shape) == 2:
-            return array[0] if len(array) == 1 else array
-        moved = array.transpose(1, 2, 0)
-        is_chw = self._fits(moved.shape) and (is_tensor(value) or not self._fits(array.shape))
-        return moved if self.layout == "HWC" and is_chw else array
+            array = array_of(value)
+            return array[0] if array.ndim == 3 and len(array) == 1 and not is_image(value) else array
+        axes = (1, 2, 0) if self.layout == "HWC" else (0, 1, 2)
+        image = channels_first(value, lambda chw: self._fits(tuple(chw[n] for n in axes)), self.layout)
+        return image.transpose(axes) if image.ndim == 3 else image
 
     def _describe(self) -> str:
         shape = (1, *self.shape) if len(self.shape) == 2 else self.shape
@@ -284,9 +280,7 @@ class TensorFeature(Spec):
         return Items(arrays)
 
     def _encode(self, value: Any) -> Any:
-        if value is None:
-            raise FeatureError("expected a value, found none")
-        return serialize_tensor(value)
+        return serialize_tensor(array_of(value))
 
     def _describe(self) -> str:
         return "tensor"

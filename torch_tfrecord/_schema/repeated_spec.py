@@ -11,6 +11,7 @@ from .columns import Column, Groups
 from .list_specs import FixedLenFeature, VarLenFeature, checked_outer_pad
 from .slots import Context, Kind, Slot, Values, densify, in_part
 from .spec import Spec, Wrapper, with_outer_size
+from .values import items_of
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,11 +62,9 @@ class RepeatedFeature(Wrapper):
             raise in_part(fault, offsets, "item") from None
 
     def _encode(self, value: Any) -> Any:
-        if isinstance(value, str | bytes):
-            raise FeatureError(f"expected a sequence of items, found {type(value).__name__}")
         if value is None:
             return None
-        items = list(map(self.spec._encode, value))
+        items = list(map(self.spec._encode, items_of(value)))
         if any(item is None for item in items):
             raise FeatureError("expected a value for each item, found none")
         return [item[0] if isinstance(item, list) else item for item in items]
@@ -73,10 +72,6 @@ class RepeatedFeature(Wrapper):
     def _write(self, key: str, value: Any, features: dict[str, Any], lists: dict[str, Any]) -> None:
         features[key] = self._encode(value)
         self._write_sizes(value, features)
-
-    @property
-    def _writes_one_value(self) -> bool:
-        return self.spec._writes_one_value
 
     def _describe(self) -> str:
         return with_outer_size(self.spec._describe())

@@ -82,11 +82,6 @@ class Spec(Picklable, ABC):
         """The type, buffer format and shape of an array whose bytes are the stored value."""
         return None
 
-    @property
-    def _writes_one_value(self) -> bool:
-        """Whether `_write` does no more than store what `_encode` gives."""
-        return type(self)._write is Spec._write
-
     @abstractmethod
     def _describe(self) -> str:
         """A sample's dtype and shape, as in `float32[?, 4]`."""
@@ -117,7 +112,7 @@ class Wrapper(Spec):
 
     def _write_sizes(self, parts: Any, features: dict[str, Any]) -> None:
         """Stores the sizes that the shape of a raw `spec` names, on which a record's parts must agree."""
-        for part in () if parts is None or self.spec._writes_one_value else parts:
+        for part in () if parts is None or len(self.spec._slots("")) == 1 else parts:
             sizes = dict(features)
             self.spec._write("", part, sizes, {})
             features.update((name, size) for name, size in sizes.items() if name)

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._base.limits import Limits
 from ..errors import FeatureError
-from .dtypes import as_array, name_of, numpy_dtype
+from .dtypes import name_of, numpy_dtype
 
 # By dtype code: its name, and the field that holds its values when `content` is empty.
 _DTYPES = {
@@ -90,17 +90,14 @@ def _typed_values(values: Any, field: str, dtype: np.dtype) -> np.ndarray:
     return np.array(values, np.int64).astype(dtype) if field == "ints" else np.array(list(values), dtype)
 
 
-def serialize_tensor(value: Any) -> bytes:
-    array = as_array(value)
+def serialize_tensor(array: np.ndarray) -> bytes:
     tensor = _message()()
     tensor.shape.SetInParent()
     for size in array.shape:
         tensor.shape.dimensions.add(size=size)
-    if array.dtype.kind in "OSU":
+    if array.dtype == object:
         tensor.dtype = _CODES["object"]
-        tensor.strings.extend(
-            text.encode() if isinstance(text, str) else text for text in np.array(value, object).flat
-        )
+        tensor.strings.extend(text.encode() if isinstance(text, str) else text for text in array.flat)
     elif name_of(array) in _CODES:
         tensor.dtype = _CODES[name_of(array)]
         tensor.content = array.astype(numpy_dtype(name_of(array)), copy=False).tobytes()

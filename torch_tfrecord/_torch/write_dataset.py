@@ -1,26 +1,25 @@
 """Writes a whole dataset, with its samples encoded in worker processes."""
 
-import io
 import operator
 import os
 import sys
-import tempfile
-from collections.abc import Generator, Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sized
+from contextlib import ExitStack, closing, suppress
 from itertools import islice
 from typing import Any
 
 from .._base.faults import warn
 from .._formats.tfrecord.framing import frame
 from .._formats.tfrecord.sequential import read_records
-from .._schema.encode import encoder_for
+from .._schema.encode import Encoder
+from .._schema.slots import Kind
 from .._schema.spec import Features
-from .._storage.names import is_url, local_path
+from .._schema.values import is_instance
 from .._storage.paths import PathLike, StorageOptions, warn_of_unused_options
-from .._writing.shards import ShardWriter
-from .._writing.writer import frame_of_record
+from .._writing.shards import ShardWriter, shard_spans
 from ..errors import FeatureError
 
+_OUR_DATASETS = "torch_tfrecord._torch.datasets.datasets"
 _RUN_BYTES = 2 << 20
 _LONGEST_RUN = 1024
 
@@ -39,11 +38,12 @@ def write_dataset(
     """Writes any iterable or map-style dataset, in order, and returns the files' paths.
 
     The files appear together or not at all, as those of a `TFRecordWriter` do, and have the same bytes with
-    any number of workers. An error names the sample that caused it.
+    any number of workers. An error names the sample that caused it. Nothing is published unless as many
+    samples came as `len(samples)` says. On a rank, it writes the whole dataset, unless you call `shard`.
 
     Args:
-        samples: Gives what `TFRecordWriter.write` takes, or tuples with a value for each of `features`.
-            A Hugging Face dataset will do. Without `features`, PIL images are stored as PNG.
+        samples: Gives what `TFRecordWriter.write` takes. A Hugging Face dataset will do, and so will a
+            DataFrame, whose index is written too if it has a name.
         path: The file or fsspec URL, or the prefix of the shards' names.
         features: The spec that will read the records.
         num_shards: How many files to write. Their record counts differ by at most one. Samples that cannot
@@ -65,105 +65,168 @@ def write_dataset(
         raise ValueError(f"num_workers must not be negative, found {num_workers}")
     if isinstance(samples, Mapping | str | bytes):
         raise TypeError(f"expected samples, found a {type(samples).__name__}; of several splits, pass one")
+    if features is None and _is_batched(samples):
+        raise ValueError(
+            "expected samples, found batches, each of which would become one flat record; "
+            "pass the dataset without batching, or features that describe a batch"
+        )
     warn_of_unused_options(storage_options, path)
-    encoder, count = _Encoder(samples, features), len(samples) if _is_map_style(samples) else None
-    if num_workers and count is None:
-        warn("num_workers has no effect on an iterable, which only one process can read", stacklevel=2)
-    path = os.fsdecode(path)
-    writer = ShardWriter(path, compression, sys.maxsize if num_shards else max_shard_bytes, storage_options)
+    encoder, rows = Encoder(features), _Rows(samples, features) if _is_map_style(samples) else None
+    if num_workers and rows is None:
+        warn("num_workers has no effect on samples that can only be read in order", stacklevel=2)
+    shard_bytes = sys.maxsize if num_shards else max_shard_bytes
+    writer = ShardWriter(os.fsdecode(path), compression, shard_bytes, storage_options)
     with ExitStack() as stack:
         stack.callback(writer.discard)
-        frames: Iterator[bytes] = stack.enter_context(closing(_frames(encoder, count, num_workers)))
+        count = _stated_count(samples)
+        source = _in_order(samples, encoder) if rows is None else _by_index(rows, encoder, num_workers)
+        frames: Iterator[bytes] = stack.enter_context(closing(source))
         if num_shards and count is None:
-            beside = None if is_url(path) else os.path.dirname(os.path.abspath(local_path(path)))
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix=".torch_tfrecord-", dir=beside))
-            count, frames = _counted(frames, os.path.join(folder, "records"))
-        for size in _shard_sizes(count or 0, num_shards or 1)[:-1]:
-            for framed in islice(frames, size):
+            count, frames = _counted(frames, writer.scratch_name())
+        written = 0
+        for number, span in enumerate(shard_spans(count or 0, num_shards or 1), 1):
+            is_last = number == (num_shards or 1)
+            for framed in frames if is_last else islice(frames, len(span)):
                 writer.write(framed)
-            writer.next_shard()
-        for framed in frames:
-            writer.write(framed)
+                written += 1
+            if not is_last:
+                writer.next_shard()
+        if count not in (None, written):
+            raise ValueError(
+                f"expected the {count:,} samples that len() promised, found {written:,}, so nothing was "
+                "written; if that len is only an estimate, pass (sample for sample in samples)"
+            )
         return writer.commit()
 
 
-class _Encoder:
-    """Indexed by a range of samples, so that a DataLoader's workers can call it."""
+class _Rows:
+    """The samples of a map-style dataset, by position. A DataLoader's workers index it by runs of them."""
 
     def __init__(self, samples: Any, features: Features | None) -> None:
-        self.samples, self._features = samples, features
-        self._encode = encoder_for(features)
+        if is_instance(samples, "pandas", "DataFrame"):
+            samples = _with_index(samples, features)
+        self.count, self._samples, self._features = len(samples), samples, features
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Encoder, (self.samples, self._features)
+    def __getitem__(self, task: tuple[range, dict[str, Kind]]) -> tuple[Any, ...]:
+        """The run, its frames and what encoding taught; or only the run, for the main process to explain."""
+        run, kinds = task
+        encoder = Encoder(self._features, kinds)
+        with suppress(FeatureError):
+            return run, self.framed(run, encoder), encoder.learned()
+        return (run,)
 
-    def __getitem__(self, run: range) -> list[bytes]:
-        many = getattr(self.samples, "__getitems__", None)
-        return list(map(self.framed, run, many(list(run)) if many else map(self.samples.__getitem__, run)))
+    def framed(self, run: range, encoder: Encoder) -> list[bytes]:
+        """Each sample is encoded before the next is fetched, since the two may share a buffer."""
+        return [
+            encoder.framed(sample, number) for number, sample in zip(run, self._fetched(run), strict=True)
+        ]
 
-    def framed(self, number: int, sample: Any) -> bytes:
-        try:
-            if isinstance(sample, tuple | list):
-                if not self._features or len(sample) != len(self._features):
-                    raise TypeError(
-                        f"a tuple of {len(sample)} values needs features that name as many fields"
-                    )
-                sample = dict(zip(self._features, sample))
-            elif self._features is None:
-                sample = _with_encoded_images(sample)
-            return frame_of_record(sample, self._encode)
-        except (FeatureError, TypeError) as error:
-            raise type(error)(f"sample {number}: {error}") from None
-
-
-def _with_encoded_images(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {name: _with_encoded_images(child) for name, child in value.items()}
-    if isinstance(value, list) and value and hasattr(value[0], "getbands"):
-        return list(map(_with_encoded_images, value))
-    if not hasattr(value, "getbands"):
-        return value
-    # In its own mode where PNG has that, since a palette's indices may be labels.
-    image = value.convert("RGB") if value.mode in ("CMYK", "YCbCr") else value
-    image.save(stream := io.BytesIO(), "PNG")
-    return stream.getvalue()
+    def _fetched(self, run: range) -> Iterator[object]:
+        samples = self._samples
+        if is_instance(samples, "pandas", "DataFrame"):
+            yield from _rows_of(samples.iloc[run.start : run.stop], self._features)
+        elif is_instance(samples, "pandas", "Series"):
+            yield from samples.iloc[run.start : run.stop]
+        elif _fetches_runs(samples):
+            yield from samples.__getitems__(list(run))
+        else:
+            for number in run:
+                try:
+                    sample = samples[number]
+                except StopIteration as error:  # A loop would take it for the end of the samples.
+                    raise RuntimeError(f"sample {number}: __getitem__ raised StopIteration") from error
+                except Exception as error:
+                    error.add_note(f"While fetching sample {number}")
+                    raise
+                yield sample
 
 
 def _is_map_style(samples: Any) -> bool:
-    torch_data = sys.modules.get("torch.utils.data")
-    is_stream = torch_data is not None and isinstance(samples, torch_data.IterableDataset)
-    return hasattr(samples, "__len__") and hasattr(samples, "__getitem__") and not is_stream
+    if is_instance(samples, "torch.utils.data", "IterableDataset") or _skips(samples):
+        return False
+    return hasattr(type(samples), "__len__") and hasattr(type(samples), "__getitem__")
 
 
-def _frames(encoder: _Encoder, count: int | None, workers: int) -> Generator[bytes, None, None]:
-    if count is None:
-        yield from (encoder.framed(number, sample) for number, sample in enumerate(encoder.samples))
-        return
+def _skips(samples: Any) -> bool:
+    """Whether it is ours and passes over bad records. By index, it would repeat a good one in their place."""
+    return is_instance(samples, _OUR_DATASETS, "MapDataset") and bool(samples._plan.source.skip_counters)
+
+
+def _is_batched(samples: Any) -> bool:
+    if is_instance(samples, _OUR_DATASETS, "IterableDataset"):
+        return bool(samples._plan.batching)
+    return is_instance(samples, "torch.utils.data", "DataLoader") and (samples.batch_size or 1) > 1
+
+
+def _fetches_runs(samples: Any) -> bool:
+    """Whether `__getitems__` surely gives what `__getitem__` does. A wrapper may forward only the former."""
+    kind = f"{type(samples).__module__}.{type(samples).__name__}"
+    if kind == "torch.utils.data.dataset.Subset":
+        return _fetches_runs(samples.dataset)
+    if kind == "datasets.arrow_dataset.Dataset":
+        return samples.format["type"] is None  # Formats and transforms pad and convert by the batch.
+    return is_instance(samples, _OUR_DATASETS, "MapDataset")
+
+
+def _stated_count(samples: Any) -> int | None:
+    """An iterator's `len` may be that of what it has already given."""
+    if isinstance(samples, Sized) and not isinstance(samples, Iterator) and not _skips(samples):
+        with suppress(TypeError, NotImplementedError):  # Many datasets have the method but no length.
+            return len(samples)
+    return None
+
+
+def _with_index(table: Any, features: Features | None) -> Any:
+    """A DataFrame with the named levels of its index as columns, as far as the spec has them."""
+    if not table.columns.is_unique:
+        raise ValueError(f"expected columns with distinct names, found {list(table.columns)}")
+    named = [name for name in table.index.names if name is not None and name not in table.columns]
+    wanted = [name for name in named if features is None or name in features]
+    return table.reset_index(wanted) if wanted else table
+
+
+def _rows_of(table: Any, features: Features | None) -> Iterator[dict[str, object]]:
+    """Each value has its column's type. NaN is a missing value, unless the field is one of floats."""
+    columns = {}
+    for name, column in table.items():
+        spec_dtype = getattr((features or {}).get(name), "dtype", None) or "float"
+        columns[name] = values = column.tolist()
+        if not (str(column.dtype).startswith("float") and "float" in spec_dtype):
+            for row in column.isna().to_numpy().nonzero()[0]:
+                values[row] = None
+    return (dict(zip(columns, row)) for row in zip(*columns.values()))
+
+
+def _in_order(samples: Iterable[object], encoder: Encoder) -> Generator[bytes, None, None]:
+    for number, sample in enumerate(samples):
+        yield encoder.framed(sample, number)
+
+
+def _by_index(rows: _Rows, encoder: Encoder, workers: int) -> Generator[bytes, None, None]:
     length = 1
 
     def runs() -> Iterator[range]:
         """They grow once the samples are known to be small, and shrink so that the workers end together."""
         start = 0
-        while start < count:
-            run = range(start, start + max(1, min(length, (count - start) // (4 * max(1, workers)))))
+        while start < rows.count:
+            run = range(start, start + max(1, min(length, (rows.count - start) // (4 * max(1, workers)))))
             start = run.stop
             yield run
 
-    results: Iterable[list[bytes]] = map(encoder.__getitem__, runs())
+    results: Iterable[tuple[Any, ...]] = ((run,) for run in runs())
     if workers:
         from torch.utils.data import DataLoader
 
-        results = DataLoader(encoder, None, sampler=runs(), num_workers=workers, collate_fn=list)  # type: ignore[arg-type]
-    for frames in results:
+        tasks = ((run, dict(encoder.kinds)) for run in runs())
+        results = DataLoader(rows, None, sampler=tasks, num_workers=workers, collate_fn=tuple)  # type: ignore[arg-type]
+    for run, *done in results:
+        # A worker does not know the kinds that the runs just before its own have given to new keys.
+        frames = done[0] if done and encoder.adopt(*done[1]) else rows.framed(run, encoder)
         length = min(_LONGEST_RUN, 4 * len(frames), _RUN_BYTES * len(frames) // sum(map(len, frames)))
         yield from frames
 
 
 def _counted(frames: Iterable[bytes], path: str) -> tuple[int, Iterator[bytes]]:
-    with open(path, "wb") as stream:
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as stream:
         count = sum(1 for _ in map(stream.write, frames))
     return count, map(frame, read_records(path))
-
-
-def _shard_sizes(count: int, shards: int) -> list[int]:
-    return [count * (number + 1) // shards - count * number // shards for number in range(shards)]

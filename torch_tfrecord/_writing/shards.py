@@ -112,6 +112,10 @@ class ShardWriter:
         """The current shard's bytes, before compression."""
         return self._size
 
+    def scratch_name(self) -> str:
+        """For a local file that goes when the drafts do."""
+        return self._claim.workspace.new_name()
+
     @property
     def is_intact(self) -> bool:
         """False once a later writer of the same name has removed the drafts."""

@@ -1,34 +1,23 @@
 """Writes TFRecord files."""
 
 import atexit
+import itertools
 import os
 import sys
 import threading
-from collections.abc import Callable, Mapping
 from contextlib import suppress
 from types import TracebackType
-from typing import Any, Self
+from typing import Self
 from weakref import WeakSet
 
 from .._base.faults import warn
-from .._formats.tfrecord.framing import frame
-from .._schema.encode import encoder_for
+from .._schema.encode import Encoder
 from .._schema.spec import Features
 from .._storage.paths import PathLike, StorageOptions, warn_of_unused_options
 from .._storage.places import shown
 from .shards import ShardWriter
 
 _NOT_OURS = "a writer belongs to the process that made it; give each process its own file"
-
-
-def frame_of_record(record: Any, encode: Callable[[Mapping[str, Any]], bytes]) -> bytes:
-    if isinstance(record, Mapping):
-        return encode(record)
-    if isinstance(record, bytes | bytearray | memoryview):
-        return frame(record)
-    if hasattr(record, "SerializeToString"):
-        return frame(record.SerializeToString())
-    raise TypeError(f"expected bytes, a protobuf message or a dict, found {type(record).__name__}")
 
 
 class TFRecordWriter:
@@ -74,7 +63,7 @@ class TFRecordWriter:
     ) -> None:
         self.paths: list[str] = []
         """The files written, once closed."""
-        self._encode = encoder_for(features)
+        self._encode, self._numbers = Encoder(features).framed, itertools.count()
         self._lock = threading.Lock()
         self._has_failed, self._owner = False, os.getpid()
         warn_of_unused_options(storage_options, path)
@@ -82,14 +71,15 @@ class TFRecordWriter:
         self._earlier_exception = id(_uncaught_exception())
         _open_writers.add(self)
 
-    def write(self, record: Any) -> None:
+    def write(self, record: object) -> None:
         """Adds a record.
 
         One that is refused for its type or values is left out, and writing can go on. After any other
         exception, Ctrl-C included, the records are discarded and `close` raises.
 
         Args:
-            record: Payload bytes, a protobuf message, or a dict of values.
+            record: Payload bytes, a protobuf message, or values by name: a dict, named tuple, dataclass
+                or row of a table. With `features`, a tuple with a value for each will do too.
 
         Example:
             >>> with ttr.TFRecordWriter("pets.tfrecord") as writer:
@@ -99,7 +89,7 @@ class TFRecordWriter:
             raise RuntimeError(_NOT_OURS)
         framed = None
         try:
-            framed = self._encode(record) if type(record) is dict else frame_of_record(record, self._encode)
+            framed = self._encode(record, next(self._numbers))
             with self._lock:
                 if self._shards is None or self._has_failed:
                     raise ValueError("the writer is closed" + ", since a write failed" * self._has_failed)

@@ -37,6 +37,7 @@ PyObject *py_lookup(PyObject *module, PyObject *args);
 PyObject *py_texts(PyObject *module, PyObject *args);
 PyObject *py_pad(PyObject *module, PyObject *args);
 PyObject *py_encode(PyObject *module, PyObject *args);
+PyObject *py_encode_known(PyObject *module, PyObject *args);
 PyObject *py_encode_fields(PyObject *module, PyObject *args);
 PyObject *py_frame(PyObject *module, PyObject *payload);
 PyObject *py_scan_fields(PyObject *module, PyObject *args);

@@ -134,7 +134,7 @@ static bool begin_frame(Vector *out) {
 /* Frees `out`. A failure gives None, since Python will meet it again and explain it. */
 static PyObject *end_frame(Vector *out, bool ok) {
     PyObject *result = NULL;
-    if (ok && vector_append(out, &(uint32_t){0}, 4)) {
+    if (ok && out->size - HEADER_SIZE <= INT32_MAX && vector_append(out, &(uint32_t){0}, 4)) {
         seal_frame(out->data, out->size - FRAMING_SIZE);
         result = PyBytes_FromStringAndSize((const char *)out->data, (Py_ssize_t)out->size);
     } else if (!PyErr_Occurred() || PyErr_ExceptionMatches(PyExc_Exception)) {
@@ -151,6 +151,43 @@ PyObject *py_encode(PyObject *Py_UNUSED(module), PyObject *args) {
     Vector out = {0};
     return end_frame(&out, begin_frame(&out) && put_map(&out, 1, features, put_feature) &&
                                (!PyDict_Check(lists) || put_map(&out, 2, lists, put_steps)));
+}
+
+/* The rule of `as_float32` in values.py: past 2^24, a float that has no spec must be stored exactly. */
+static inline bool may_be_rounded(PyObject *value) {
+    if (!PyFloat_CheckExact(value)) return true;
+    double number = PyFloat_AsDouble(value);
+    return !(fabs(number) > 0x1p24) || (fabs(number) <= FLT_MAX && (float)number == number);
+}
+
+/* Whether a value that has no spec means what `put_feature` would store. A masked array's buffer does not. */
+static bool is_unambiguous(PyObject *value, PyObject *array_types) {
+    if (kind_of(value)) return may_be_rounded(value);
+    if (!PyList_CheckExact(value)) return PySequence_Contains(array_types, (PyObject *)Py_TYPE(value)) == 1;
+    Py_ssize_t floats = PyList_Size(value) && PyFloat_CheckExact(PyList_GetItem(value, 0)) ? PyList_Size(value) : 0;
+    for (Py_ssize_t i = 0; i < floats; i++)
+        if (!may_be_rounded(PyList_GetItem(value, i))) return false;
+    return true;
+}
+
+PyObject *py_encode_known(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *kinds, *array_types, *sample, *key, *value;
+    if (!PyArg_ParseTuple(args, "O!O!O!", &PyDict_Type, &kinds, &PyTuple_Type, &array_types, &PyDict_Type, &sample))
+        return NULL;
+    Vector out = {0};
+    size_t map, entry, body;
+    bool ok = begin_frame(&out) && begin_field(&out, 1, &map);
+    for (Py_ssize_t at = 0; ok && PyDict_Next(sample, &at, &key, &value);) {
+        if (value == Py_None) continue;
+        ok = PyUnicode_CheckExact(key) && is_unambiguous(value, array_types) && begin_field(&out, 1, &entry) &&
+             put_text(&out, 1, key) && begin_field(&out, 2, &body) && put_feature(&out, value);
+        if (ok && out.size > body) { /* An empty list has no kind. Anything else starts with its kind's tag. */
+            PyObject *kind = PyDict_GetItemWithError(kinds, key);
+            ok = kind && out.data[body] == TAG(PyLong_AsLong(kind), DELIMITED);
+        }
+        ok = ok && end_field(&out, body) && end_field(&out, entry);
+    }
+    return end_frame(&out, ok && end_field(&out, map));
 }
 
 /* The items of a field. RAW is None, or the type, buffer format and shape of an array that is stored as it is. */
@@ -187,7 +224,7 @@ static bool put_field_value(Vector *out, PyObject *field, PyObject *given) {
 
 PyObject *py_encode_fields(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *sample, *fields;
-    if (!PyArg_ParseTuple(args, "O!O!", &PyDict_Type, &sample, &PyTuple_Type, &fields)) return NULL;
+    if (!PyArg_ParseTuple(args, "O!O!", &PyTuple_Type, &fields, &PyDict_Type, &sample)) return NULL;
     Vector out = {0};
     size_t map;
     bool ok = PyDict_Size(sample) == PyTuple_Size(fields) && begin_frame(&out) && begin_field(&out, 1, &map);

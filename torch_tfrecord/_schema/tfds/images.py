@@ -10,10 +10,10 @@ from ..._base.limits import Limits
 from ..._media.images import decode_image, decode_whole, encode_image, image_format, unchanged
 from ...errors import FeatureError, TFRecordError
 from ..columns import Column, Images, Items
-from ..dtypes import as_array, cast, is_tensor
 from ..image_spec import ImageFeature, encoded_images
 from ..slots import Context, Kind, Slot
 from ..spec import Spec, described
+from ..values import bytes_of, channels_first, fitted, is_image
 from .tensors import fits
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -88,20 +88,13 @@ class ShapedImage(Spec):
 
     def _encode(self, value: Any) -> Any:
         """Takes encoded bytes, CHW or HWC. Where both layouts fit, tensors are CHW."""
-        if value is None:
-            raise FeatureError("expected a value, found none")
-        if isinstance(value, bytes | bytearray | memoryview):
+        if bytes_of(value) is not None:
             return ImageFeature()._encode(value)
-        if getattr(value, "mode", None) == "P":
+        if is_image(value) and value.mode in ("P", "CMYK", "YCbCr"):
             value = value.convert(MODES.get(self.shape[2], "RGB"))
-        image = np.atleast_3d(as_array(value))
-        is_chw = is_tensor(value) or not fits(image.shape, self.shape) or image.shape[2] > 4
-        if np.ndim(value) == 2 or (image.ndim == 3 and not (is_chw and fits(image.shape, self._chw))):
-            image = image.transpose(2, 0, 1)
+        image = channels_first(value, lambda chw: fits(chw, self._chw) and chw[0] <= 4, "HWC")
         self._require_shape(image)
-        pixels, lost = cast(image, self.dtype)
-        if lost is not None:
-            raise FeatureError(f"expected values that fit {self.dtype}, found {image.dtype} ones that do not")
+        pixels = fitted(image, self.dtype)
         if self.dtype == "float32":
             pixels = np.ascontiguousarray(pixels[0, :, :, None]).view(np.uint8).transpose(2, 0, 1)
         return encode_image(pixels)

@@ -14,6 +14,7 @@ from ..coordinate_specs import Coordinates
 from ..list_specs import FixedLenFeature
 from ..slots import KIND_DTYPES, Context, Kind, Slot, Values, densify, in_part, misfit
 from ..spec import Spec
+from ..values import items_of
 from .images import ShapedImage
 from .tensors import EncodedTensor
 
@@ -127,8 +128,7 @@ class Sequence(Spec):
     def _write(self, key: str, value: Any, features: dict[str, Any], lists: dict[str, Any]) -> None:
         items, row_lengths = [[] if value is None else value], []
         for length in self.lengths:
-            if any(isinstance(row, str | bytes) for row in items):
-                raise FeatureError("expected a sequence of items, found a single string")
+            items = list(map(items_of, items))
             sizes = [len(row) for row in items]
             if length != -1 and (other := set(sizes) - {length}):
                 raise FeatureError(f"expected {length} items in the sequence, found {min(other)}")

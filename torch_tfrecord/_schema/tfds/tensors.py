@@ -19,6 +19,7 @@ from ..list_specs import FixedLenFeature, VarLenFeature, flattened, stored_array
 from ..raw_specs import RawFeature, normal_bools
 from ..slots import Context, Kind, Slot
 from ..spec import Spec, described
+from ..values import array_of
 
 _DEFLATE_RATIO = 1032  # The most bytes that one byte can inflate to.
 _PIECE = 1 << 12
@@ -127,9 +128,7 @@ class EncodedTensor(Spec):
             raise FeatureError(f"expected {expected} bytes, found {len(raw)}") from None
 
     def _stored(self, value: Any) -> tuple[bytes, np.ndarray]:
-        if value is None:
-            raise FeatureError("expected a value, found none")
-        shape = np.shape(value)
+        shape = (value := array_of(value)).shape
         if not fits(shape, self.shape):
             raise FeatureError(f"expected {self._describe()}, found the shape {tuple(shape)}")
         raw = RawFeature(tuple(shape), self.dtype)._encode(value)

@@ -70,7 +70,7 @@ def convert(
     seed: int = 0,
     split: str | None = None,
     features: Sequence[str] | None = None,
-    keep_float64: bool = False,
+    keep_float64: bool | None = None,
     image_key: str | None = None,
     label_key: str | None = None,
     shape: Sequence[int] | None = None,
@@ -98,7 +98,8 @@ def convert(
         seed: Chooses the permutation.
         split: Of a CIFAR or TFDS folder. The default is "train".
         features: The `.npz` arrays or Parquet columns to take.
-        keep_float64: Whether their float64 is stored as raw bytes, rather than as float32.
+        keep_float64: Whether their float64 is stored as raw bytes, rather than rounded to float32. By
+            default it is rounded, but a value past 2**24 that this would change is refused.
         image_key: The feature that holds the picture, if that is not evident.
         label_key: The feature that holds the label, if that is not evident.
         shape: Of raw pixels, where records do not say: `(H, W, C)`, `(C, H, W)` or `(H, W)`.
@@ -176,7 +177,7 @@ def _source(
     found: Found,
     split: str | None,
     columns: Sequence[str] | None,
-    keep_float64: bool,
+    keep_float64: bool | None,
     label_names: tuple[str, ...],
     workers: Workers,
 ) -> Source:

@@ -23,8 +23,7 @@ from ..._storage.files import File
 from ..._storage.places import Storage
 from ...errors import CorruptRecordError, FormatError
 from .file_stream import FileStream
-from .narrowing import as_stored, warn_of_rounding
-from .source import Part, Source, payload_of
+from .source import Part, Source, payload_of, stored_numbers
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,7 @@ class _Array:
     dtype: np.dtype
     is_fortran: bool
     is_raw: bool
+    may_round: bool
     offset: int
     """Of the values: in the member, and once `path` is set, in that file."""
     path: str = ""
@@ -61,12 +61,16 @@ class _Array:
         rows = rows.reshape(len(ids), -1).astype(self.dtype.newbyteorder("<"), copy=False)
         if self.dtype.kind in "SU":
             return rows.tolist()
-        return [row.tobytes() for row in rows] if self.is_raw else list(as_stored(self.name, rows))
+        return (
+            [row.tobytes() for row in rows]
+            if self.is_raw
+            else list(stored_numbers(self.name, rows, self.may_round))
+        )
 
 
 class NpzSource(Source):
     def __init__(
-        self, files: Sequence[File], names: Sequence[str] | None, keep_float64: bool, limits: Limits
+        self, files: Sequence[File], names: Sequence[str] | None, keep_float64: bool | None, limits: Limits
     ):
         self.files, self._arrays = files, [_arrays_in(file, names, keep_float64, limits) for file in files]
         self._firsts = np.cumsum([0, *(arrays[0].shape[0] for arrays in self._arrays)])
@@ -76,7 +80,6 @@ class NpzSource(Source):
         for file, arrays in zip(files, self._arrays):
             if (found := {array.name: array.spec() for array in arrays}) != self.features:
                 raise FormatError(f"{file.name}: expected the first file's {self.features}, found {found}")
-        warn_of_rounding([a.name for a in self._arrays[0] if a.dtype.name == "float64" and not a.is_raw])
 
     def prepare(self, scratch: str) -> None:
         """Checks each member's CRC, and unpacks those that cannot be read where they lie."""
@@ -114,7 +117,9 @@ def _opened(file: File) -> Iterator[zipfile.ZipFile]:
         raise CorruptRecordError(f"{file.name}: the archive is damaged or unreadable ({error})") from None
 
 
-def _arrays_in(file: File, names: Sequence[str] | None, keep_float64: bool, limits: Limits) -> list[_Array]:
+def _arrays_in(
+    file: File, names: Sequence[str] | None, keep_float64: bool | None, limits: Limits
+) -> list[_Array]:
     with _opened(file) as archive:
         present = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
         if unknown := [name for name in names or () if name not in present]:
@@ -131,7 +136,7 @@ def _arrays_in(file: File, names: Sequence[str] | None, keep_float64: bool, limi
     return arrays
 
 
-def _described(file: File, archive: zipfile.ZipFile, member: str, keep_float64: bool) -> _Array:
+def _described(file: File, archive: zipfile.ZipFile, member: str, keep_float64: bool | None) -> _Array:
     where, npy = f"{file.name}: {member!r}", np.lib.format
     with archive.open(member) as stream:
         try:
@@ -150,8 +155,8 @@ def _described(file: File, archive: zipfile.ZipFile, member: str, keep_float64: 
     ):
         raise CorruptRecordError(f"{where}: its size does not fit the shape {shape}")
     is_pixels = dtype == np.uint8 and len(shape) > 2
-    is_raw = is_pixels or dtype.kind == "c" or (keep_float64 and dtype.name == "float64")
-    return _Array(member, shape, dtype, is_fortran, is_raw, offset)
+    is_raw = is_pixels or dtype.kind == "c" or (bool(keep_float64) and dtype.name == "float64")
+    return _Array(member, shape, dtype, is_fortran, is_raw, keep_float64 is False, offset)
 
 
 def _payloads(files: list[list[_Array]], firsts: np.ndarray, ids: np.ndarray) -> Iterator[bytes]:

@@ -9,14 +9,11 @@ from typing import Any
 import numpy as np
 
 from ..._base.faults import RowFault
-from ..._formats.tfrecord.framing import HEADER_SIZE
-from ..._schema.encode import frame_of
 from ..._storage.files import File
 from ...errors import FeatureError, FormatError
 from .arrow import LIST_KEY, pa, pq
 from .file_stream import FileStream
-from .narrowing import as_stored, warn_of_rounding
-from .source import Part, Source
+from .source import Part, Source, payload_of, stored_numbers
 
 _BATCH_BYTES = 4 << 20
 
@@ -24,7 +21,7 @@ _BATCH_BYTES = 4 << 20
 class ParquetSource(Source):
     has_random_access = False
 
-    def __init__(self, files: Sequence[File], names: Sequence[str] | None, keep_float64: bool) -> None:
+    def __init__(self, files: Sequence[File], names: Sequence[str] | None, keep_float64: bool | None) -> None:
         self.files, self._names, self._keep_float64 = files, list(names) if names else None, keep_float64
         counts, self.size, doubles = [], 0, set()
         for file in files:
@@ -42,7 +39,6 @@ class ParquetSource(Source):
             self.size += stored + 20 * metadata.num_rows * len(names or schema.names)
         self._firsts = np.cumsum([0, *counts])
         self.count = int(self._firsts[-1])
-        warn_of_rounding(sorted(doubles))
 
     def part(self, ids: np.ndarray) -> Part:
         start, stop = (int(ids[0]), int(ids[-1]) + 1) if len(ids) else (0, 0)
@@ -96,7 +92,7 @@ def _leaf_types(file: File, key: str, kind: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _payloads(
-    runs: list[tuple[File, int, int]], names: list[str] | None, keep_float64: bool
+    runs: list[tuple[File, int, int]], names: list[str] | None, keep_float64: bool | None
 ) -> Iterator[bytes]:
     done = 0
     for batch in (batch for run in runs for batch in _batches(*run, names)):
@@ -114,7 +110,7 @@ def _payloads(
             raise RowFault(done + fault.row, fault.error) from None
         for row in range(len(batch)):
             steps = {key: rows[row] for key, rows in lists.items()}
-            yield frame_of({key: rows[row] for key, rows in features.items()}, steps or None)[HEADER_SIZE:-4]
+            yield payload_of({key: rows[row] for key, rows in features.items()}, steps or None)
         done += len(batch)
 
 
@@ -137,7 +133,7 @@ def _batches(file: File, start: int, stop: int, names: list[str] | None) -> Iter
 
 
 def _leaves(
-    key: str, array: Any, levels: list[tuple[np.ndarray, np.ndarray, bool]], keep_float64: bool
+    key: str, array: Any, levels: list[tuple[np.ndarray, np.ndarray, bool]], keep_float64: bool | None
 ) -> Iterator[tuple[str, list[Any], bool]]:
     """Each key's plain value for every row, and whether it is a feature list.
 
@@ -160,7 +156,7 @@ def _leaves(
 
 
 def _rows(
-    key: str, array: Any, levels: list[tuple[np.ndarray, np.ndarray, bool]], keep_float64: bool
+    key: str, array: Any, levels: list[tuple[np.ndarray, np.ndarray, bool]], keep_float64: bool | None
 ) -> tuple[list[Any], bool]:
     is_list = len(levels) > 1 and not levels[1][2]
     own, *inner = levels[is_list:] or [(np.arange(len(array) + 1), _nulls(array), False)]
@@ -182,7 +178,7 @@ def _rows(
         if pa.types.is_temporal(array.type):
             array = array.view(pa.int32() if array.type.bit_width == 32 else pa.int64())
         values = array.to_numpy(zero_copy_only=False) if not array.null_count else _without_nulls(array)
-        values = values if is_raw else as_stored(key, values, starts)
+        values = values if is_raw else stored_numbers(key, values, keep_float64 is False, starts)
     rows = [values[start:end] for start, end in pairwise(offsets.tolist())]
     rows = [row.astype("<f8").tobytes() for row in rows] if is_raw else rows
     rows = [([] if is_list else None) if is_null else row for row, is_null in zip(rows, nulls.tolist())]

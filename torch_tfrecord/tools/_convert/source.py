@@ -10,7 +10,9 @@ import numpy as np
 from ..._base.faults import RowFault
 from ..._formats.tfrecord.framing import HEADER_SIZE
 from ..._formats.tfrecord.index.scan import Progress
-from ..._schema.encode import encoder_for
+from ..._schema.dtypes import cast
+from ..._schema.encode import frame_of
+from ..._schema.values import as_float32
 from ..._storage.files import File
 from ..._storage.places import Storage
 from ...errors import FeatureError, FormatError
@@ -87,8 +89,23 @@ class Target(ABC):
         return {}
 
 
-_encode = encoder_for(None)
+def payload_of(features: dict[str, Any], lists: dict[str, Any] | None = None) -> bytes:
+    """From plain values, as `_schema/encode.py` defines them."""
+    return frame_of(features, lists)[HEADER_SIZE:-4]
 
 
-def payload_of(sample: dict[str, Any]) -> bytes:
-    return _encode(sample)[HEADER_SIZE:-4]
+def stored_numbers(
+    name: str, array: np.ndarray, may_round: bool, row_starts: np.ndarray | None = None
+) -> np.ndarray:
+    """A column as int64 or float32. uint64 keeps its bits. Rows lie on axis 0, or start at `row_starts`."""
+    if array.dtype.kind != "f":
+        return array.astype(np.int64)
+    result, lost = cast(array, "float32") if may_round else as_float32(array)
+    if lost is not None:
+        at = np.argwhere(lost)[0, 0]
+        error = FeatureError(
+            f"feature {name!r}: expected values that fit float32, found {array[lost][0]}; pass "
+            f"keep_float64=True to store all 64 bits{'' if may_round else ', or keep_float64=False to round'}"
+        )
+        raise RowFault(at if row_starts is None else row_starts.searchsorted(at, "right") - 1, error)
+    return result
