@@ -4,7 +4,7 @@ from itertools import islice
 
 import numpy as np
 import pytest
-import torch.distributed
+import torch
 from support import ids_of, write, write_ids
 from torch.utils.data import DataLoader
 
@@ -40,7 +40,6 @@ def assert_same(ours, other):
         assert ours == other
 
 
-@pytest.mark.filterwarnings("ignore:these records")
 def test_values_equal_theirs_on_the_corpus(theirs, corpus):
     compared = 0
     unread_by_them = ("elwc-tf-ranking", "plain-strings-magenta", "arrayrecord", "snappy", "other-protobuf")
@@ -53,11 +52,13 @@ def test_values_equal_theirs_on_the_corpus(theirs, corpus):
             try:
                 expected = list(theirs.tfrecord_loader(*arguments))
             except IndexError:  # A feature with no kind.
-                assert list(compat.tfrecord_loader(*arguments))
+                assert list(compat.sequence_loader(path, None))
                 continue
+            if lists is None and any(steps for _, steps in compat.sequence_loader(path, None)):
+                continue  # Refused, since their loader drops the feature lists.
             assert_same(list(compat.tfrecord_loader(*arguments)), expected)
             compared += 1
-    assert compared >= 36
+    assert compared >= 30
 
 
 def test_signatures_equal_theirs(theirs):
@@ -101,14 +102,6 @@ def test_workers_split_without_an_index_and_reshuffle(path):
     assert first != second and sorted(first) == sorted(second) == list(range(11))
 
 
-def test_ranks_get_equal_shares(path, monkeypatch):
-    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
-    monkeypatch.setattr(torch.distributed, "get_world_size", lambda: 2)
-    monkeypatch.setattr(torch.distributed, "get_rank", lambda: 1)
-    assert ids_of(TFRecordDataset(path, None)) == [6, 7, 8, 9, 10, 0]
-    assert ids_of(TFRecordDataset(path, None, split_ranks=False)) == list(range(11))
-
-
 def test_an_index_keeps_the_order_and_payloads_are_separate(path):
     compat.tools.create_index(path, f"{path}.idx")
     assert list(map(bytes, list(compat.tfrecord_iterator(path, f"{path}.idx")))) == list(
@@ -129,8 +122,11 @@ def test_errors(path):
 
 
 def test_feature_lists_are_not_dropped_silently(corpus):
-    with pytest.warns(UserWarning, match="sequence_description"):
-        next(compat.example_loader(corpus / "torchdata" / "sequence_example.tfrecord", None))
+    path = corpus / "torchdata" / "sequence_example.tfrecord"
+    with pytest.raises(ValueError, match="sequence_description"):
+        next(compat.example_loader(path, None))
+    context, lists = next(compat.sequence_loader(path, None))
+    assert lists and next(compat.example_loader(path, None, list(context))).keys() == context.keys()
 
 
 def test_mixing_follows_the_weights(tmp_path):

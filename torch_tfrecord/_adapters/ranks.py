@@ -17,6 +17,7 @@ from .callers import running_instance
 from .lightning_callback import running_trainer
 
 _is_whole = ContextVar("is_whole", default=False)
+_split_refusal = ContextVar("split_refusal", default="")
 
 
 def group_shard() -> Shard | None:
@@ -53,7 +54,7 @@ def accelerate_loader(kinds: Sequence[str] = ("DataLoaderDispatcher", "DataLoade
     return running_instance("accelerate.data_loader", kinds)
 
 
-def rank_that_differs(digest: int) -> int | None:
+def rank_that_differs(digest: int, topic: str = "passes") -> int | None:
     """Leaves the digest of a pass in the process group's store, and compares with the two neighbouring ranks.
 
     It never waits, so a rank that is merely behind has fewer digests. Ranks differ if each has one that the
@@ -62,9 +63,8 @@ def rank_that_differs(digest: int) -> int | None:
     if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
         return None
     rank, ranks = torch.distributed.get_rank(), torch.distributed.get_world_size()
-    prefix = (
-        f"torch_tfrecord/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"  # The store outlives restarts.
-    )
+    restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT", 0)  # The store outlives restarts.
+    prefix = f"torch_tfrecord/{topic}/{restarts}"
     try:
         store = torch.distributed.distributed_c10d._get_default_store()
         store.append(f"{prefix}/{rank}", f"{digest:x} ")
@@ -88,11 +88,22 @@ def whole_datasets() -> Iterator[None]:
         _is_whole.reset(token)
 
 
+@contextmanager
+def automatic_split_refused(message: str) -> Iterator[None]:
+    """Within it, and in the workers that start there, a dataset on several ranks needs `shard` called."""
+    token = _split_refusal.set(message)
+    try:
+        yield
+    finally:
+        _split_refusal.reset(token)
+
+
 class AutomaticShard:
     """The data rank, looked up late because datasets are often made before the process group is."""
 
     def __init__(self) -> None:
         self._of_parent, self._is_under_accelerate, self._is_whole = Shard(), False, False
+        self._refusal = ""
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker has no process group, and would take itself for rank 0 of 1. A Trainer that is
@@ -102,6 +113,7 @@ class AutomaticShard:
             "_of_parent": shard,
             "_is_under_accelerate": self._is_split_by_accelerate(),
             "_is_whole": _is_whole.get() and bool(worker_launch()),
+            "_refusal": _split_refusal.get() if worker_launch() else "",
         }
 
     def of_process(self) -> Shard:
@@ -114,6 +126,8 @@ class AutomaticShard:
         shard = Shard() if not asked and (self._is_whole or _is_whole.get()) else self.of_process()
         if shard.world_size > 1 and self._is_split_by_accelerate():
             shard = Shard()
+        if shard.world_size > 1 and not asked and (refusal := self._refusal or _split_refusal.get()):
+            raise ValueError(refusal)
         return replace(shard, remainder=asked.remainder if asked else None, is_automatic=True)
 
     def _is_split_by_accelerate(self) -> bool:

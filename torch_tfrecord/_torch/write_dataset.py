@@ -4,7 +4,7 @@ import operator
 import os
 import sys
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sized
-from contextlib import ExitStack, closing, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
 from itertools import islice
 from typing import Any
 
@@ -78,6 +78,7 @@ def write_dataset(
     writer = ShardWriter(os.fsdecode(path), compression, shard_bytes, storage_options)
     with ExitStack() as stack:
         stack.callback(writer.discard)
+        stack.enter_context(_on_ranks(samples))
         count = _stated_count(samples)
         source = _in_order(samples, encoder) if rows is None else _by_index(rows, encoder, num_workers)
         frames: Iterator[bytes] = stack.enter_context(closing(source))
@@ -139,6 +140,21 @@ class _Rows:
                     error.add_note(f"While fetching sample {number}")
                     raise
                 yield sample
+
+
+def _on_ranks(samples: object) -> AbstractContextManager[None]:
+    """A dataset is written whole. A generator that reads one may instead be making a rank's predictions."""
+    if "torch" not in sys.modules:
+        return nullcontext()
+    from .._adapters import ranks
+
+    if not isinstance(samples, Iterator):
+        return ranks.whole_datasets()
+    return ranks.automatic_split_refused(
+        "the generator given to write_dataset reads a dataset that splits itself over ranks, which could "
+        "mean two things: read dataset.shard(0, 1) to write every record, or dataset.shard() to write this "
+        "rank's share. list(generator) writes the share too"
+    )
 
 
 def _is_map_style(samples: Any) -> bool:

@@ -1,7 +1,9 @@
-"""One reader's share of a file's payloads."""
+"""One reader's share of the payloads of a file, or of several."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from .._formats.tfrecord.sequential import read_records
 from .._formats.tfrecord.store import RecordStore
 from .._storage.paths import PathLike, find_files
 from ..errors import CorruptRecordError
+from .iterator_utils import sample_iterators
 
 
 class ReadError(CorruptRecordError, RuntimeError):
@@ -26,6 +29,7 @@ class Share:
     count: int = 1
     rank: int = 0
     world_size: int = 1
+    may_pad: bool = True
 
     def __post_init__(self) -> None:
         if not 0 <= self.index < self.count:
@@ -54,10 +58,29 @@ def open_store(data_path: PathLike, index_path: PathLike | None) -> RecordStore:
 
 def payloads(data_path: PathLike, index_path: PathLike | None, share: Share) -> Iterator[bytes]:
     try:
-        if index_path is None and share == Share():
+        if index_path is None and share.count == share.world_size == 1:
             yield from read_records(data_path)
         else:
             store = open_store(data_path, index_path)
-            yield from read_payloads(store, share.ids(store.catalog.count))
+            own = read_payloads(store, share.ids(total := store.catalog.count))
+            yield from islice(own, 1)  # A look at one sample is no evaluation.
+            if total % share.world_size and not share.may_pad:
+                raise ValueError(
+                    f"{share.world_size} ranks cannot take equal shares of {total:,} unshuffled records "
+                    "unless some come twice, which would skew an evaluation. Pass split_ranks=False for "
+                    "every record on every rank, or split_ranks=True for equal shares"
+                )
+            yield from own
     except CorruptRecordError as error:
         raise ReadError(str(error)) from None
+
+
+def mixed_payloads(
+    data_pattern: str, index_pattern: str | None, splits: Mapping[str, float], infinite: bool, share: Share
+) -> Iterator[bytes]:
+    """Weighted draws from several files."""
+    sources = [
+        partial(payloads, data_pattern.format(name), index_pattern and index_pattern.format(name), share)
+        for name in splits
+    ]
+    return sample_iterators(sources, list(splits.values()), infinite)

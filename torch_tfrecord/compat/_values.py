@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from .._base.faults import warn
 from .._schema.portable import kind_and_values, split_record
 
 Description = Sequence[str] | Mapping[str, str | None] | None
@@ -66,5 +65,8 @@ def parsed(
             yield context, extracted(lists, True, sequence_description, KINDS)
             continue
         if lists and not description:
-            warn("these records have feature lists; pass sequence_description=[] to read them")
+            raise ValueError(
+                f"these records have the feature lists {sorted(lists)}, which would be lost; pass "
+                f"sequence_description=[] to read them, or description={sorted(features)} to leave them out"
+            )
         yield context

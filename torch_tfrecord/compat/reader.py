@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .._storage.paths import PathLike
-from ._mixing import mixed_payloads
-from ._payloads import Share, check_compression, payloads
+from ._payloads import Share, check_compression, mixed_payloads, payloads
 from ._values import Description, extracted, parsed, process_feature
 
 __all__ = [
