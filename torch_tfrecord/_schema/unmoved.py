@@ -52,7 +52,7 @@ def refuse_unmoved_labels(features: Features) -> None:
     if moving and left_behind:
         image, first = moving[0], left_behind[0]
         raise ValueError(
-            f"{image!r} is cropped or flipped, but {left_behind}, which look like boxes, points or masks in "
+            f"{image!r} is cropped, flipped or warped, but {left_behind}, which look like boxes, points or masks in "
             "it, would not move with it. Read them with a spec that follows it, such as "
             f"{_following_spec(specs[first], first, keys[first][0], image)}, or leave them out. If they are "
             f"no labels of it, or are meant to stay, give {image!r} unmoved={[*exempt, *left_behind]}"
@@ -66,6 +66,8 @@ def _follows(item: Spec) -> bool:
 def _motion(item: Spec) -> tuple[object, ...] | None:
     """What decides where an image's pixels go, apart from its size. None where they stay in place."""
     crop, flip = getattr(item, "crop", None), bool(getattr(item, "flip", False))
+    if any(each._moves_pixels for each in getattr(item, "augment", ())):
+        return (id(item),)  # Nothing can follow these.
     if crop is None and not flip:
         return None
     draws = getattr(item, "draw", 0), getattr(item, "views", None) or 1

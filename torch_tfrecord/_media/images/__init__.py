@@ -7,12 +7,14 @@ from .batches import Views, augment_images, decode_views, decode_whole
 from .crops import CenterCrop, Crop, Letterbox, RandomCrop, RandomResizedCrop, ScaleJitter, fill_of
 from .cutting import Filter, Request
 from .decoding import decode_image, open_image
+from .edits import Augment, checked_augment, plan_edits
 from .encoded import EncodedImages
 from .formats import image_format
 from .geometry import Geometry, plan_geometry, unchanged
 from .pixels import convert_pixels, encode_image, to_pil
 
 __all__ = [
+    "Augment",
     "CenterCrop",
     "Crop",
     "EncodedImages",
@@ -25,6 +27,7 @@ __all__ = [
     "ScaleJitter",
     "Views",
     "augment_images",
+    "checked_augment",
     "convert_pixels",
     "decode_image",
     "decode_views",
@@ -33,6 +36,7 @@ __all__ = [
     "fill_of",
     "image_format",
     "open_image",
+    "plan_edits",
     "plan_geometry",
     "to_pil",
     "unchanged",

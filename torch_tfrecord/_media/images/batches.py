@@ -5,7 +5,6 @@ The C code does a whole batch in one call. What it leaves undone is then done he
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from ...errors import FeatureError, TFRecordError
 from .crops import Crop, fill_of
 from .cutting import Filter, Output, Request, has_transparency
 from .decoding import EncodedImage
+from .edits import Augment, checked_augment, plan_edits
 from .encoded import CHANNELS, DECLINED, FORMAT, ITEM_SIZE, JPEG, EncodedImages
 from .geometry import LENGTH, RESIZED, Size, plan_geometry, unchanged
 from .orientation import UPRIGHT, orientation_of, turned_upright
@@ -55,7 +55,7 @@ def _decode_groups(
     results: list[list] = [[None] * len(images) for _ in requests]
     for rows in groups:
         try:
-            parts = [replace(request, geometry=request.geometry[rows]) for request in requests]
+            parts = [request[rows] for request in requests]
             batches = _decode_alike(images[rows], mode, parts, fast)
         except RowFault as fault:
             raise RowFault(rows[fault.row], fault.error) from None
@@ -138,16 +138,26 @@ def _decode_one(images: EncodedImages, row: int, mode: str | None) -> tuple[np.n
 
 
 def augment_images(
-    images: np.ndarray, *, size: Size, crop: Crop | None, flip: bool, keys: np.ndarray | None
+    images: np.ndarray,
+    *,
+    size: Size,
+    crop: Crop | None,
+    flip: bool,
+    keys: np.ndarray | None,
+    augment: Augment = (),
 ) -> np.ndarray:
-    """Crop, resize and flip `[N, C, H, W]` images into a new array. Channels are resized independently."""
+    """Crop, resize, flip and edit `[N, C, H, W]` images into a new array. Each channel is resized alone."""
     count, channels, height, width = images.shape
     if not height * width:
         raise FeatureError(f"expected an image to crop or resize, found one of {height}x{width} pixels")
     try:
-        cuts = plan_geometry(np.full((count, 2), (height, width)), size, crop, flip, keys).cuts
+        geometry = plan_geometry(np.full((count, 2), (height, width)), size, crop, flip, keys)
+        checked_augment(augment, channels)
     except RowFault as fault:  # The images have one shape, so the fault is no one row's.
         raise fault.error from None
+    except ValueError as error:  # A record states its own number of channels.
+        raise FeatureError(str(error)) from None
+    cuts, edits = geometry.cuts, plan_edits(augment, geometry, keys)
     planar = images.strides[3] == images.itemsize
     if _native.imaging is not None and images.dtype == np.uint8:
         # The C code crops either layout, but resizes only interleaved pixels.
@@ -156,7 +166,7 @@ def augment_images(
             interleaved = buffers.empty((count, height, width, channels), np.uint8).transpose(0, 3, 1, 2)
             convert_pixels(images, interleaved, None, None, False)
             images = interleaved
-    output = Output.new(cuts, Filter.BILINEAR, fill_of(crop), (channels, *size), images.dtype, planar)
+    output = Output.new(cuts, Filter.BILINEAR, fill_of(crop), edits, (channels, *size), images.dtype, planar)
     for row in _undone(_cut_natively(images, output)):
         output.cut_portably(row, images[row])
     return output.target[:, 0]

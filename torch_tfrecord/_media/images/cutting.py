@@ -8,6 +8,7 @@ import numpy as np
 
 from ..._base import buffers
 from ...errors import FeatureError
+from .edits import EDIT_SIZE, edit_portably
 from .geometry import COLUMNS, FLIP, ROWS, Geometry
 from .pixels import to_pil
 from .placing import picks
@@ -30,6 +31,13 @@ class Request:
     geometry: Geometry
     filter: Filter = Filter.BILINEAR
     fill: tuple[int, ...] = (0,)
+    edits: np.ndarray | None = None
+    """What `plan_edits` drew for each view."""
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Request":
+        return replace(
+            self, geometry=self.geometry[rows], edits=None if self.edits is None else self.edits[rows]
+        )
 
     def output(self, shapes: np.ndarray, channels: int, dtype: np.dtype, holds_labels: bool) -> "Output":
         """For images of these `shapes`, whose views have one size."""
@@ -42,7 +50,7 @@ class Request:
                 len(shapes), -1, sum(size)
             )
             filter = Filter.NEAREST
-        return Output.new(plans, filter, self.fill, (channels, *size), dtype)
+        return Output.new(plans, filter, self.fill, self.edits, (channels, *size), dtype)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +62,7 @@ class Output:
     filter: Filter
     fill: tuple[int, ...]
     """One value, or one for each channel."""
+    edits: np.ndarray | None
 
     @classmethod
     def new(
@@ -61,6 +70,7 @@ class Output:
         plans: np.ndarray,
         filter: Filter,
         fill: tuple[int, ...],
+        edits: np.ndarray | None,
         shape: tuple[int, ...],
         dtype: np.dtype,
         planar: bool = False,
@@ -71,29 +81,33 @@ class Output:
                 f"expected an image that fill={fill} suits, found {channels} channel(s) of {dtype}"
             )
         if planar:
-            return cls(buffers.empty((*plans.shape[:2], *shape), dtype), plans, filter, fill)
+            return cls(buffers.empty((*plans.shape[:2], *shape), dtype), plans, filter, fill, edits)
         memory = buffers.empty((*plans.shape[:2], height, width, channels), dtype)
-        return cls(memory.transpose(0, 1, 4, 2, 3), plans, filter, fill)
+        return cls(memory.transpose(0, 1, 4, 2, 3), plans, filter, fill, edits)
 
     def __getitem__(self, rows: slice) -> "Output":
-        return replace(self, target=self.target[rows], plans=self.plans[rows])
+        edits = None if self.edits is None else self.edits[rows]
+        return replace(self, target=self.target[rows], plans=self.plans[rows], edits=edits)
 
     @property
     def native(self) -> tuple:
         """As the C code takes it."""
         target, plans = (array.reshape(-1, *array.shape[2:]) for array in (self.target, self.plans))
-        return target, plans, self.filter, (self.fill + self.fill[-1:] * _MOST_FILLS)[:_MOST_FILLS]
+        edits = None if self.edits is None else self.edits.reshape(-1, EDIT_SIZE)
+        return target, plans, self.filter, (self.fill + self.fill[-1:] * _MOST_FILLS)[:_MOST_FILLS], edits
 
     def cut_portably(self, row: int, image: np.ndarray, weighs_alpha: bool = False) -> None:
         """Makes the views of one `[C, H, W]` image."""
         fill = np.array(self.fill)[:, None, None]
-        for target, plan in zip(self.target[row], self.plans[row]):
+        for view, (target, plan) in enumerate(zip(self.target[row], self.plans[row])):
             if self.filter == Filter.NEAREST:
                 rows, columns = np.split(plan, [target.shape[1]])
                 target[...] = image.take(rows, 1).take(columns, 2)
                 target[:, rows < 0] = target[:, :, columns < 0] = fill
             else:
                 _cut(image, target, plan.tolist(), fill, self.filter == Filter.BICUBIC, weighs_alpha)
+            if self.edits is not None:
+                edit_portably(target, self.edits[row, view])
 
 
 class _Part(NamedTuple):

@@ -13,6 +13,7 @@ import numpy as np
 
 from ..._base.pickling import Picklable
 from ..._order.hashing import key_of, scramble, uniforms
+from .geometry import Geometry, keys_of_views
 from .pixels import to_pil
 
 if TYPE_CHECKING:
@@ -107,12 +108,18 @@ def checked_augment(augment: Augment | Augmentation | None, channels: int | None
     return found  # type: ignore[return-value]
 
 
-def plan_edits(augment: Augment, keys: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """`[N, V, steps, EDIT_SIZE]`, from the `[N, V]` keys of views, and each image's `[N, 2]` output size.
+def plan_edits(
+    augment: Augment, geometry: Geometry, keys: np.ndarray | None, draw: int = 0
+) -> np.ndarray | None:
+    """`[N, V, steps, EDIT_SIZE]` from each image's key, or None without `augment`.
 
     Each augmentation has keys of its own, so it changes neither the crop nor the draws of those before it.
     """
-    flat, sizes, parts = keys.ravel(), sizes.repeat(keys.shape[1], axis=0), []
+    if not augment:
+        return None
+    assert keys is not None
+    views, parts = geometry.cuts.shape[1], []
+    flat, sizes = keys_of_views(keys, draw, views).ravel(), geometry.sizes.repeat(views, axis=0)
     for number, each in enumerate(augment):
         own = scramble(flat ^ np.uint64(key_of("augment", number)))
         edits = each._draw(own, sizes)
@@ -120,7 +127,7 @@ def plan_edits(augment: Augment, keys: np.ndarray, sizes: np.ndarray) -> np.ndar
             edits[uniforms(~own, 1)[:, 0] >= each.p] = 0
         parts.append(edits)
     joined = np.concatenate(parts, axis=1)
-    return joined.reshape(*keys.shape, *joined.shape[1:])
+    return joined.reshape(len(keys), views, *joined.shape[1:])
 
 
 def edit_portably(image: np.ndarray, edits: np.ndarray) -> None:
