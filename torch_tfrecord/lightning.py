@@ -12,7 +12,7 @@ except ModuleNotFoundError as error:
         "torch_tfrecord.lightning needs Lightning: pip install lightning", name=error.name
     ) from None
 
-from ._media.images import Crop
+from ._media.images import Augment, Crop
 from ._schema.spec import Features
 from ._storage.paths import Paths
 from ._torch.datasets.cifar import CifarBinaryDataset
@@ -91,7 +91,7 @@ class TFRecordDataModule(_DataModule):
         batch_size: For each rank.
         eval_batch_size: For the other stages; by default `batch_size`.
         eval_features: The spec for the other stages. It defaults to `features`, and is required if that
-            crops or flips at random.
+            crops, flips or augments at random.
         predict_features: The spec for files that have no labels.
         view: Makes another dataset of each stage's records, as `lambda ds: ds.pack({"tokens": 2048})` does.
             It follows the split, so no record is shared with validation, and precedes `transform`.
@@ -187,7 +187,7 @@ class TFRecordDataModule(_DataModule):
         dataset = self._open(name, features or self.features)
         if not features and dataset._plan.is_random:
             raise ValueError(
-                "features crops or flips at random, which evaluation must not; "
+                "features crops, flips or augments at random, which evaluation must not; "
                 "pass eval_features, with CenterCrop or no crop"
             )
         return dataset
@@ -219,6 +219,7 @@ class CifarDataModule(_DataModule):
         eval_batch_size: For the other stages; by default `batch_size`.
         crop: Of training images, such as `RandomCrop(padding=4)`.
         flip: Whether to mirror half of the training images.
+        augment: Objects from `ttr.augment`, applied to the training images after the flip.
         transform: Is applied to each training image.
         eval_transform: Is applied to each image of the other stages.
         shuffle: Whether to shuffle for training, or a buffer size.
@@ -244,6 +245,7 @@ class CifarDataModule(_DataModule):
         eval_batch_size: int | None = None,
         crop: Crop | None = None,
         flip: bool = False,
+        augment: Augment = (),
         transform: _Function = None,
         eval_transform: _Function = None,
         shuffle: bool | int = True,
@@ -257,6 +259,7 @@ class CifarDataModule(_DataModule):
             val_size, batch_size, eval_batch_size, shuffle, seed, split_seed, drop_last, loader_options
         )
         self.root, self.download, self.crop, self.flip = root, download, crop, flip
+        self.augment = augment
         self.transform, self.eval_transform = transform, eval_transform
         self.dataset_options = dict(dataset_options or {})
 
@@ -271,7 +274,7 @@ class CifarDataModule(_DataModule):
 
     def train_dataloader(self) -> Loader:
         """The training records, less those held out."""
-        dataset = self._open(True, self.transform, crop=self.crop, flip=self.flip)
+        dataset = self._open(True, self.transform, crop=self.crop, flip=self.flip, augment=self.augment)
         return self._training_loader(self._training_part(dataset))
 
     def val_dataloader(self) -> Loader | list[Loader]:

@@ -16,7 +16,7 @@ import torch_tfrecord as ttr
 def public_objects():
     """Each once: an inherited method goes by the first class that has it."""
     found = {}
-    for path in ("", ".tools", ".lightning", ".proto", ".compat"):
+    for path in ("", ".augment", ".tools", ".lightning", ".proto", ".compat"):
         module = import_module(f"torch_tfrecord{path}")
         found[id(module)] = f"ttr{path}", module
         own = [n for n, v in vars(module).items() if getattr(v, "__module__", "") == module.__name__]
@@ -43,7 +43,9 @@ PUBLIC = public_objects()
 def test_it_explains_its_arguments_and_exported_names_have_an_example(name):
     value = PUBLIC[name]
     assert (text := inspect.getdoc(value))
-    if name.removeprefix("ttr.").removeprefix("tools.").isidentifier() and not inspect.ismodule(value):
+    if name.removeprefix("ttr.").removeprefix("tools.").removeprefix(
+        "augment."
+    ).isidentifier() and not inspect.ismodule(value):
         assert ">>>" in text
     is_result = name.startswith("ttr.tools.") and inspect.isclass(value)
     if (

@@ -10,6 +10,7 @@ import numpy as np
 from .._base.faults import RowFault
 from .._base.limits import Limits
 from .._media.images import (
+    Augment,
     CenterCrop,
     Crop,
     EncodedImages,
@@ -17,11 +18,13 @@ from .._media.images import (
     Letterbox,
     Request,
     Views,
+    checked_augment,
     decode_views,
     encode_image,
     fill_of,
     image_format,
     open_image,
+    plan_edits,
     plan_geometry,
     to_pil,
 )
@@ -53,11 +56,12 @@ class ImageFeature(Spec):
         mode: "RGB", "L" or "RGBA". None keeps the file's channels, palette indices and 16 bits.
         crop: A `RandomResizedCrop`, `CenterCrop`, `RandomCrop`, `Letterbox` or `ScaleJitter`.
         flip: Mirrors half of the images left to right, after the crop.
+        augment: Objects from `ttr.augment`, applied in order after the flip, to "RGB" or "L" images.
         pil: Samples hold PIL images.
         interpolation: "bilinear" or "bicubic", both antialiased and within 1 of Pillow's, or "nearest".
         fast: Permits quicker ways to decode a JPEG, whose pixels differ by a few levels.
         draw: Fields with different numbers make their random choices independently.
-        views: Gives `[views, C, H, W]`, each view with a crop and flip of its own.
+        views: Gives `[views, C, H, W]`, each view with random choices of its own.
         missing: "zeros" gives a black image where the key is absent or its value empty, in place of an error.
         geometry: The name of a dict to add beside this field, which says where the image went. It has
             `original_size` and `valid_size` as (height, width), `scale` and `offset` as (x, y), `flip`, and
@@ -82,6 +86,7 @@ class ImageFeature(Spec):
     mode: Any = "RGB"
     crop: Crop | None = None
     flip: bool = False
+    augment: Augment = ()
     pil: bool = False
     interpolation: str = "bilinear"
     fast: bool = False
@@ -108,7 +113,12 @@ class ImageFeature(Spec):
             raise ValueError("a crop needs size=, the size of its output")
         if self.pil and self.mode is None and (self.size or self.flip or self.exif == "apply"):
             raise ValueError("a PIL image with mode=None keeps its palette, so move its pixels with Pillow")
-        self._set(size=checked_size(self.size), _is_random=is_random(self.crop, self.flip))
+        if self.augment and self.mode not in ("RGB", "L"):
+            raise ValueError(f'augment= needs mode="RGB" or "L", found mode={self.mode!r}')
+        self._set(size=checked_size(self.size), augment=checked_augment(self.augment, _CHANNELS[self.mode]))
+        self._set(_is_random=is_random(self.crop, self.flip, self.augment))
+        if self.geometry and any(each._moves_pixels for each in self.augment):
+            raise ValueError("geometry= cannot say where RandAugment or TrivialAugmentWide moved the pixels")
         self._set(unmoved=checked_names("unmoved", self.unmoved))
         self._set(draw=operator.index(self.draw), views=self.views and operator.index(self.views))
         if self.views is not None and (self.views < 1 or self.pil or not (self.size and self.mode)):
@@ -136,7 +146,7 @@ class ImageFeature(Spec):
             scene.show(request.geometry, context.levels, self.views is not None)
             if not scene.needs_pixels:
                 return [None] * len(images)
-        if self.pil and not (self.size or self.flip or self.exif == "apply"):
+        if self.pil and not (self.size or self.flip or self.augment or self.exif == "apply"):
             return self._opened(images)
         decoding = (scene and scene.decoding) or Decoding([self])
         if not decoding.results:
@@ -150,7 +160,8 @@ class ImageFeature(Spec):
             np.where(images.shapes, images.shapes, self.size) if self.missing == "zeros" else images.shapes
         )
         geometry = plan_geometry(shapes, self.size, self.crop, self.flip, keys, self.draw, self.views or 1)
-        return Request(geometry, _FILTERS[self.interpolation], fill_of(self.crop))
+        edits = plan_edits(self.augment, geometry, keys, self.draw)
+        return Request(geometry, _FILTERS[self.interpolation], fill_of(self.crop), edits)
 
     def _column(self, views: Views) -> Column:
         if self.size and self.mode and not self.pil:
@@ -221,7 +232,7 @@ def checked_names(argument: str, names: str | Sequence[str]) -> tuple[str, ...]:
     return found
 
 
-def is_random(crop: Crop | None, flip: bool) -> bool:
+def is_random(crop: Crop | None, flip: bool, augment: Augment) -> bool:
     if not isinstance(crop, Crop | None):
         raise TypeError(f"crop must be one of ours, such as RandomResizedCrop or CenterCrop, found {crop!r}")
-    return bool(flip or (crop and not isinstance(crop, CenterCrop | Letterbox)))
+    return bool(flip or augment or (crop and not isinstance(crop, CenterCrop | Letterbox)))

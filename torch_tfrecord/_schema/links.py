@@ -67,8 +67,8 @@ class Links:
             raise ValueError(f"{name!r} follows {follower.follows!r}, but the image fields are {images}")
         if moving := [each for each in getattr(image, "augment", ()) if each._moves_pixels]:
             raise ValueError(
-                f"{name!r} cannot follow {follower.follows!r}, since {type(moving[0]).__name__} shears, shifts "
-                "and rotates it; leave that out of augment=, where ColorJitter and the others may stay"
+                f"{name!r} cannot follow {follower.follows!r}, since {type(moving[0]).__name__} shears, "
+                "shifts and rotates it; leave that out of augment=, where ColorJitter and the others may stay"
             )
         if isinstance(follower, Coordinates) and getattr(image, "views", None):
             raise ValueError(

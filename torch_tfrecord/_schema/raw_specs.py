@@ -8,7 +8,15 @@ from typing import Any
 import numpy as np
 
 from .._base.faults import RowFault
-from .._media.images import Crop, Geometry, augment_images, image_format, plan_geometry
+from .._media.images import (
+    Augment,
+    Crop,
+    Geometry,
+    augment_images,
+    checked_augment,
+    image_format,
+    plan_geometry,
+)
 from .._media.images.crops import refuse_border, with_border_allowed
 from ..errors import FeatureError, TFRecordError
 from .columns import Column, Images, Items
@@ -134,6 +142,7 @@ class RawImageFeature(RawFeature):
         size: The output's `(height, width)`, or one number for both. By default it is the stored size.
         crop: As in `ImageFeature`.
         flip: Whether half the images are mirrored, left to right.
+        augment: As in `ImageFeature`, for uint8 images of one or three channels.
         unmoved: As in `ImageFeature`.
         key: The stored name, where it differs from the field's.
 
@@ -151,6 +160,7 @@ class RawImageFeature(RawFeature):
     size: Any = None
     crop: Crop | None = None
     flip: bool = False
+    augment: Augment = ()
     unmoved: Sequence[str] = ()
     _is_image = True
 
@@ -163,6 +173,7 @@ class RawImageFeature(RawFeature):
         size: int | tuple[int, int] | None = None,
         crop: Crop | None = None,
         flip: bool = False,
+        augment: Augment = (),
         unmoved: Sequence[str] = (),
         key: str | None = None,
     ) -> None:
@@ -171,10 +182,13 @@ class RawImageFeature(RawFeature):
             raise ValueError(
                 f'expected a 3-D or grey 2-D shape and "HWC" or "CHW", found {shape!r} and {layout!r}'
             )
-        self._set(
-            layout=layout, size=checked_size(size), crop=crop, flip=flip, _is_random=is_random(crop, flip)
-        )
-        self._set(_only_copies=size is None, unmoved=checked_names("unmoved", unmoved))
+        if augment and self.dtype != "uint8":
+            raise ValueError(f"augment= needs uint8 pixels, found {self.dtype}")
+        channels = 1 if len(self.shape) == 2 else self.shape[0 if layout == "CHW" else 2]
+        augment = checked_augment(augment, channels if isinstance(channels, int) and channels >= 0 else None)
+        self._set(layout=layout, size=checked_size(size), crop=crop, flip=flip, augment=augment)
+        self._set(_is_random=is_random(crop, flip, augment), _only_copies=size is None and not augment)
+        self._set(unmoved=checked_names("unmoved", unmoved))
         refuse_border(crop, self.size or _stated_size(self.shape, layout))
 
     @classmethod
@@ -225,10 +239,12 @@ class RawImageFeature(RawFeature):
             if self.layout == "HWC"
             else stored
         )
-        if not (self.size or self.crop or self.flip):
+        if not (self.size or self.crop or self.flip or self.augment):
             return images
         size = self.size or images.shape[2:]
-        return augment_images(images, size=size, crop=self.crop, flip=self.flip, keys=keys)
+        return augment_images(
+            images, size=size, crop=self.crop, flip=self.flip, keys=keys, augment=self.augment
+        )
 
     def _in_stored_layout(self, value: object) -> np.ndarray:
         """Takes CHW, as samples are, or the stored layout. Where both fit, tensors are CHW."""

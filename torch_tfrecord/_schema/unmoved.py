@@ -52,8 +52,8 @@ def refuse_unmoved_labels(features: Features) -> None:
     if moving and left_behind:
         image, first = moving[0], left_behind[0]
         raise ValueError(
-            f"{image!r} is cropped, flipped or warped, but {left_behind}, which look like boxes, points or masks in "
-            "it, would not move with it. Read them with a spec that follows it, such as "
+            f"{image!r} is cropped, flipped or warped, but {left_behind}, which look like boxes, points "
+            "or masks in it, would not move with it. Read them with a spec that follows it, such as "
             f"{_following_spec(specs[first], first, keys[first][0], image)}, or leave them out. If they are "
             f"no labels of it, or are meant to stay, give {image!r} unmoved={[*exempt, *left_behind]}"
         )

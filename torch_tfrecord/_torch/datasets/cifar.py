@@ -39,6 +39,7 @@ class CifarBinaryDataset(MapDataset[Any]):
         pil: Whether images are PIL images.
         crop: Crops whole batches, which is much faster than a `transform`.
         flip: Whether to mirror half of the images at random, in the same way.
+        augment: Objects from `ttr.augment`, applied in order after the flip, in the same way.
         mirror: The URL of another folder that holds the archive.
         storage_options: For the fsspec file system of a URL: credentials, an endpoint and the like.
         limits: Sizes past which input is refused.
@@ -62,6 +63,7 @@ class CifarBinaryDataset(MapDataset[Any]):
         pil: bool = False,
         crop: images.Crop | None = None,
         flip: bool = False,
+        augment: images.Augment = (),
         mirror: str | None = None,
         storage_options: StorageOptions = None,
         limits: Limits = DEFAULT_LIMITS,
@@ -82,7 +84,7 @@ class CifarBinaryDataset(MapDataset[Any]):
         found = cifar.open_cifar(root, train, limits, storage_options)
         if labels != "fine" and found.variant is cifar.CIFAR10:
             raise ValueError(f"labels={labels!r} needs CIFAR-100, but these files are CIFAR-10")
-        self._decoder = CifarDecoder(found, labels, pil, crop, flip)
+        self._decoder = CifarDecoder(found, labels, pil, crop, flip, augment)
         super().__init__(Plan.of(StoredSource(found.store, self._decoder)))
 
     @property
