@@ -103,12 +103,14 @@ def test_repetitive_data_is_inflated_once_from_any_bit(encoding, tmp_path, infla
 
 
 @pytest.mark.slow
-def test_four_readers_inflate_one_file_about_once(large, inflated):
-    dataset = ttr.TFRecordDataset(large, ID).shuffle(seed=0)
+@pytest.mark.parametrize("buffer_size", [1000, None])
+def test_four_readers_inflate_one_file_about_once(large, inflated, buffer_size):
+    dataset = ttr.TFRecordDataset(large, ID).shuffle(buffer_size, seed=0)
     shares = [ids_of(ttr.Loader(dataset.shard(rank, 4), 50)) for rank in range(4)]
     assert [len(share) for share in shares] == [COUNT // 4] * 4
     assert sorted(n for share in shares for n in share) == list(range(COUNT))
-    assert SIZE <= sum(inflated) <= 1.3 * SIZE
+    # By default each reader mixes 32 stretches, and on average inflates half a block to reach one.
+    assert SIZE <= sum(inflated) <= (1.3 * SIZE if buffer_size else SIZE + 4 * 32 * 2**20)
 
 
 @pytest.mark.parametrize("window", [None, 200])

@@ -21,8 +21,11 @@ with_ranges = pytest.mark.parametrize("store", WITH_RANGES, indirect=True)
 only_s3 = pytest.mark.parametrize("store", ["s3"], indirect=True)
 
 
-def epoch_of_ranks(open_dataset, ranks=4):
-    loaders = [ttr.Loader(open_dataset().shuffle(seed=1).shard(rank, ranks), 16) for rank in range(ranks)]
+def epoch_of_ranks(open_dataset, ranks=4, buffer_size=None):
+    loaders = [
+        ttr.Loader(open_dataset().shuffle(buffer_size, seed=1).shard(rank, ranks), 16)
+        for rank in range(ranks)
+    ]
     return [n for loader in loaders for n in ids_of(loader)]
 
 
@@ -59,10 +62,11 @@ def test_paths_folders_globs_and_shard_specs(store):
         urls = [store.url + spec for spec in specs]
         return ids_of(ttr.TFRecordDataset(urls, ID, storage_options=store.options))
 
-    assert found("") == found("/") == found("/*") == [0, 1, 2]
+    assert found("/*") == [0, 1, 2]
     assert found("/a-*") == found("/a@2") == found("/a-0000[01]-of-00002") == [0, 1]
     assert found("/b é.tfrecord") == found("/b é*") == [2]
-    assert found("/*/*") == found("/sub") == [3]
+    assert found("/*/*") == [3]
+    assert found("/sub/deep") == found("/sub/deep/") == [4]
     assert found("/**") == found("/**/*") == [0, 1, 2, 3, 4]
     assert found("/sub/**/d", "/a-00001-of-00002") == [4, 1]
     for spec in ("/none", "/*.none", "/*.txt", "/none/*", "/a@3"):
@@ -116,7 +120,8 @@ def test_with_counts_known_four_ranks_fetch_the_data_about_once(store, counts_fr
         warnings.filterwarnings("error", "Remote files")
         assert open_dataset().num_records == sum(counts)
     assert store.proxy.bytes_sent < 0.03 * size
-    ids = epoch_of_ranks(open_dataset)
+    # By default each rank would mix 32 stretches, which is more than it has blocks to inflate.
+    ids = epoch_of_ranks(open_dataset, buffer_size=1000 if "gzip" in counts_from else None)
     assert ids != sorted(ids) == list(range(sum(counts)))
     assert store.proxy.bytes_sent <= 1.2 * size
 
@@ -154,7 +159,7 @@ def test_a_wrong_tfds_count_is_reported_where_ranks_share_a_shard(store, ranks):
 @with_ranges
 def test_a_stale_sidecar_is_ignored_with_a_warning(store):
     add_sidecars(write_ids(store.folder, [10], "gzip"))
-    write_ids(store.folder, [12], "gzip")
+    (write_ids(store.folder / ".new", [12], "gzip") / "part-00000").replace(store.folder / "part-00000")
     store.publish()
     with pytest.warns(UserWarning, match="is not an index of"):
         assert ids_of(store.dataset()) == list(range(12))

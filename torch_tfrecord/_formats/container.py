@@ -46,6 +46,8 @@ class Container(ABC):
     """For files that are read in blocks: the first id of each, then `count`."""
     block_bytes = 0
     """The size of the largest block, once inflated."""
+    can_split_blocks = True
+    """Whether reading a part of a block costs little more than that part."""
 
     def sizes(self, ids: np.ndarray) -> np.ndarray | None:
         """The bytes of each record, or None if `record_bytes` is close enough for all of them."""

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from .hashing import with_repeats
-from .stages import FullShuffle, Part, Pick, Stage, WindowShuffle
-
-_BLOCKS_PER_WINDOW = 32
+from .stages import STRETCHES_PER_WINDOW, FullShuffle, Part, Pick, Stage, WindowShuffle
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,9 @@ class Order:
     def changed(self, change: Callable[[Stage], Stage]) -> "Order":
         return replace(self, stages=tuple(map(change, self.stages)))
 
-    def shuffled(self, seed: int, window: int | None, longest_block: int) -> "Order":
+    def shuffled(
+        self, seed: int, window: int | None, longest_block: int, splits_blocks: bool = False
+    ) -> "Order":
         order, blocks = self.changed(lambda stage: stage.seeded(seed)), self.block_starts
         if window is None or (blocks is None and window >= self.size):
             return order.then(FullShuffle(self.size, seed))
@@ -50,8 +50,10 @@ class Order:
             order = replace(self, stages=(*order.stages[:-1], Pick(np.sort(last.indices))))
         for stage in order.stages:
             blocks = None if blocks is None else stage.boundaries(blocks)
-        length = max(1, min(window // _BLOCKS_PER_WINDOW, longest_block))
-        return order.then(WindowShuffle(self.size, seed, window, length if blocks is None else blocks))
+        length = max(1, min(window // STRETCHES_PER_WINDOW, longest_block))
+        return order.then(
+            WindowShuffle(self.size, seed, window, length if blocks is None else blocks, splits_blocks)
+        )
 
     def part(self, start: int, size: int, seed: int) -> "Order":
         return self.then(Part(self.size, start, size, seed, in_file_order=self.block_starts is not None))

@@ -16,6 +16,9 @@ import numpy as np
 from .hashing import key_of, keys_for
 from .intervals import Intervals
 from .permutation import SMALL, permute
+from .runs import expanded
+
+STRETCHES_PER_WINDOW = 32
 
 
 def repeats_in(values: np.ndarray) -> np.ndarray | None:
@@ -172,15 +175,19 @@ class FullShuffle(Stage):
 class WindowShuffle(Stage):
     """Blocks in a shuffled order, then each window of that sequence permuted.
 
-    `blocks` is their boundaries, or their length where storage does not decide it.
+    `blocks` is their boundaries, or their length where storage does not decide it. With `splits_blocks`,
+    long blocks are first cut into stretches, so that each reader's window mixes enough places of the data.
     """
 
-    def __init__(self, size: int, seed: int, window: int, blocks: np.ndarray | int) -> None:
+    def __init__(
+        self, size: int, seed: int, window: int, blocks: np.ndarray | int, splits_blocks: bool = False
+    ) -> None:
         self.size, self.seed, self.window, self._blocks = size, seed, window, blocks
-        self._latest: tuple[int, Intervals] | None = None
+        self._splits_blocks = splits_blocks
+        self._latest: tuple[tuple[int, int], Intervals] | None = None
 
     def inputs(self, positions: np.ndarray, epoch: int, cuts: np.ndarray | None = None) -> np.ndarray:
-        """No window crosses one of the `cuts`, so readers that part there share one block at most."""
+        """No window crosses one of the `cuts`, so readers that part there share one stretch at most."""
         edges = np.concatenate([[0], [] if cuts is None else cuts, [self.size]]).astype(np.int64)
         run = edges.searchsorted(positions, "right") - 1
         offsets = (positions - edges[run]) % self.window
@@ -196,9 +203,9 @@ class WindowShuffle(Stage):
             for number, (size, key) in enumerate(zip(sizes.tolist(), keys.tolist())):
                 rows = window_of == number
                 offsets[rows] = permute(offsets[rows], size, key)
-        return self._through_blocks(starts[window_of] + offsets, epoch)
+        return self._through_blocks(starts[window_of] + offsets, epoch, readers=len(edges) - 1)
 
-    def _through_blocks(self, positions: np.ndarray, epoch: int) -> np.ndarray:
+    def _through_blocks(self, positions: np.ndarray, epoch: int, readers: int) -> np.ndarray:
         key, blocks = key_of("blocks", self.seed, epoch), self._blocks
         # A rotation moves the boundaries, so even within one block ranks get other records each epoch.
         turn = key % max(1, self.size)
@@ -209,9 +216,13 @@ class WindowShuffle(Stage):
             positions[whole] = permute(block, count, key) * blocks + offset
             return (positions + turn) % self.size
         latest = self._latest
-        if latest is None or latest[0] != epoch:
+        if latest is None or latest[0] != (epoch, readers):
+            if self._splits_blocks and (readers > 1 or self.size > self.window):
+                blocks = _split(
+                    blocks, max(1, min(self.window, self.size // readers) // STRETCHES_PER_WINDOW)
+                )
             order = permute(np.arange(len(blocks) - 1), len(blocks) - 1, key)
-            self._latest = latest = epoch, Intervals(blocks[order], blocks[order + 1])
+            self._latest = latest = (epoch, readers), Intervals(blocks[order], blocks[order + 1])
         return latest[1][(positions + turn) % self.size]
 
     def signature(self) -> tuple[Any, ...]:
@@ -221,3 +232,14 @@ class WindowShuffle(Stage):
         other = copy.copy(self)
         other.seed, other._latest = seed, None
         return other
+
+    def released(self) -> "WindowShuffle":
+        return WindowShuffle(self.size, self.seed, self.window, self._blocks)
+
+
+def _split(boundaries: np.ndarray, longest: int) -> np.ndarray:
+    """With more boundaries, which cut each block into equal stretches of at most `longest`."""
+    lengths = np.diff(boundaries)
+    counts = -(-lengths // longest)
+    within = expanded(np.zeros_like(counts), counts) * lengths.repeat(counts) // counts.repeat(counts)
+    return np.append(boundaries[:-1].repeat(counts) + within, boundaries[-1])

@@ -24,6 +24,7 @@ class Concatenation(Composite):
         sources = [plan.source for plan in plans]
         self.first_ids = offsets_from(np.array([source.count for source in sources]))
         self.count = int(self.first_ids[-1])
+        self.can_split_blocks = all(source.can_split_blocks for source in sources)
         if any(source.block_starts is not None for source in sources):
             starts = [
                 np.arange(0, source.count, max(1, _BLOCK_BYTES // source.record_bytes))

@@ -74,6 +74,8 @@ class Windows(View):
         base, lengths = records.source, records.lengths(windowed)
         bits = None if where is None else _bits_of(where, records, order, lengths)
         settings = astuple(self._grid), bits is not None and hashlib.blake2b(bits.data).hexdigest()
+        # Each stretch of windows loads its records whole, so it should span several of them.
+        self.can_split_blocks = base.can_split_blocks and base.record_bytes <= 1 << 20
         blocks = None if base.block_starts is None else base.block_starts.tolist()
         identity = "windows", lengths.identity, order.signature(), blocks, settings
         planner = WindowPlanner(base, order, windowed, lengths, self._grid, bits)

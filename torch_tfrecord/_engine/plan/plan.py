@@ -56,7 +56,9 @@ class Plan:
 
     def shuffled(self, window: int | None) -> "Plan":
         longest_block = _BLOCK_BYTES // self.source.record_bytes
-        return replace(self, order=self.order.shuffled(self.seed, window, longest_block))
+        # A smaller buffer than the default would make the stretches too short to be worth fetching.
+        splits = self.source.can_split_blocks and (window or 0) >= (self.source.shuffle_window(None) or 0)
+        return replace(self, order=self.order.shuffled(self.seed, window, longest_block, splits))
 
     def at(self, cursor: Cursor) -> "Plan":
         """What is read from that point on: with its default seed, and in its release's order."""

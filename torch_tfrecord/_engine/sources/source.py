@@ -33,6 +33,8 @@ class Source(ABC):
     """For a source that is read in blocks: the first id of each, then `count`."""
     block_bytes = 0
     """The size of the largest block, once inflated."""
+    can_split_blocks = False
+    """Whether reading a part of a block costs little more than that part."""
     is_random = False
     """Whether `decode` needs keys."""
     runs_user_code = False

@@ -38,6 +38,7 @@ class StoredSource(Source):
         self.container, self.decoder = container, decoder
         self.count, self.record_bytes = container.count, container.record_bytes
         self.block_starts, self.block_bytes = container.block_starts, container.block_bytes
+        self.can_split_blocks = container.can_split_blocks
         self.copied_bytes, self.is_random = decoder.copied_bytes, decoder.is_random
         self.runs_user_code, self.defers_user_code = decoder.runs_user_code, decoder.defers_user_code
         self.skip_counters = (SkipCounter(),) if lenient else ()

@@ -86,9 +86,9 @@ class Blocks:
             rows = np.arange(len(spans))
             if not index.chunking:  # A chunk's own size says little of its records'.
                 rows = rows[ends - starts - FRAMING_SIZE <= self._limits.record_bytes]
-            gaps = starts[rows[1:]] - ends[rows[:-1]] > (
-                _LARGEST_BLOCK if is_costly else _GAP_WORTH_A_REQUEST
-            )
+            between = starts[rows[1:]] - ends[rows[:-1]]
+            is_few = np.count_nonzero(between) <= 32
+            gaps = between > (_LARGEST_BLOCK if is_costly else 32 << 10 if is_few else _GAP_WORTH_A_REQUEST)
             holders: list[Bytes] = []
             for run in filter(len, np.split(rows, np.flatnonzero(gaps) + 1)):
                 wanted = (int(starts[run[0]]), int(ends[run[-1]]))

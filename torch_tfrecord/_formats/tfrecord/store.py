@@ -43,6 +43,12 @@ class RecordStore(Container):
         else:
             self.blocks = Blocks(catalog, limits, lenient, cache)
             self.block_starts, self.block_bytes = self.blocks.starts, self.blocks.most_bytes
+            self.can_split_blocks = all(
+                index
+                and file.has_ranges
+                and not (index.chunking and index.chunking.is_grouped and self.block_bytes > 8 << 20)
+                for file, index in zip(self.files, catalog.indexes)
+            )
 
     @classmethod
     def open(
