@@ -54,6 +54,7 @@ nav:
   - Topics:
       - troubleshooting.md
       - performance.md
+      - shuffling.md
       - distributed.md
       - large-datasets.md
       - views.md

@@ -90,6 +90,7 @@ def test_batches_are_the_same_by_every_route(tmp_path, crop, monkeypatch):
     size, crop = CROPS[crop]
     image = ttr.ImageFeature(size, crop=crop, flip=True, interpolation="nearest", geometry="geometry")
     dataset = read(tmp_path, scenes(6), scene_features(image))
+    dataset.set_epoch(0)
 
     def batch(dataset):
         (found,) = dataset.batch(6, collate_fn=ttr.Collate(scale=1 / 255))
