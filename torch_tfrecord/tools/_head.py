@@ -15,7 +15,7 @@ from .._formats.tfrecord.store import RecordStore
 from .._schema.portable import kind_and_values
 from .._storage.paths import Paths, StorageOptions, warn_of_unused_options
 from ..errors import FormatError
-from ._convert.from_cifar import CifarSource
+from ._convert.cifar import CifarSource
 from ._examples import list_name, parse_example
 from ._kinds import Found, identify
 

@@ -17,15 +17,13 @@ from ..._writing.shards import checked_compression
 from .._kinds import Found, Kind, identify
 from .._pictures import LabelNames, Picker, load_label_names
 from .._work import Workers
+from .cifar import CifarSource, CifarTarget
 from .destination import Destination, job_digest
-from .from_cifar import CifarSource
 from .from_images import ImageSource
-from .from_records import RecordSource
+from .records import RecordSource, RecordTarget
 from .shards import Shards
 from .source import Source, Target
-from .to_cifar import CifarTarget
 from .to_images import ImageTarget
-from .to_records import RecordTarget
 
 Format = Literal["tfrecord", "parquet", "images", "cifar"]
 SHARD_BYTES = 128 << 20

@@ -22,8 +22,7 @@ from ..._schema.raw_specs import RawFeature
 from ..._storage.files import File
 from ..._storage.places import Storage
 from ...errors import CorruptRecordError, FormatError
-from .file_stream import FileStream
-from .source import Part, Source, payload_of, stored_numbers
+from .source import FileStream, Part, Source, payload_of, stored_numbers
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,16 @@ import numpy as np
 from ..._base.faults import RowFault
 from ..._storage.files import File
 from ...errors import FeatureError, FormatError
-from .arrow import LIST_KEY, pa, pq
-from .file_stream import FileStream
-from .source import Part, Source, payload_of, stored_numbers
+from .source import FileStream, Part, Source, payload_of, stored_numbers
 
+try:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+except ImportError:
+    raise ImportError("Parquet needs pyarrow: pip install pyarrow") from None
+
+LIST_KEY = b"torch_tfrecord.feature_list.v1"
+"""In a column's metadata: the key of the feature list that it holds, which a context feature may share."""
 _BATCH_BYTES = 4 << 20
 
 

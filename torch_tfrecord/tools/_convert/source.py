@@ -1,5 +1,6 @@
 """What a conversion needs from the data that it reads, and from the format that it writes."""
 
+import io
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -109,3 +110,26 @@ def stored_numbers(
         )
         raise RowFault(at if row_starts is None else row_starts.searchsorted(at, "right") - 1, error)
     return result
+
+
+class FileStream(io.RawIOBase):
+    """A `File` as the stream that zipfile and pyarrow read."""
+
+    def __init__(self, file: File) -> None:
+        self._file, self._at = file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._at = max(0, offset + (0, self._at, self._file.size)[whence])
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._file.read(self._at, len(buffer)) if self._at < self._file.size else b""
+        buffer[: len(data)] = data
+        self._at += len(data)
+        return len(data)

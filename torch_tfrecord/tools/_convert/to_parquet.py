@@ -11,7 +11,7 @@ from ..._storage.places import Storage
 from ...errors import FeatureError
 from .._examples import Example, list_name
 from .._stats import KeyStats, Stats
-from .arrow import LIST_KEY, pa, pq
+from .from_parquet import LIST_KEY, pa, pq
 from .source import Shard, Survey, Target
 
 _GROUP_BYTES = 16 << 20

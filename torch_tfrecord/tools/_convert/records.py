@@ -1,20 +1,24 @@
-"""TFRecord files as a source. Payloads pass through unchanged."""
+"""Files of records as a source, and TFRecord shards as a target. Payloads pass through unchanged."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from ..._base.limits import Limits
+from ..._formats.tfrecord.framing import frame
 from ..._formats.tfrecord.index.catalog import Catalog
 from ..._formats.tfrecord.index.indexer import Indexer
+from ..._formats.tfrecord.index.scan import Progress
 from ..._formats.tfrecord.payloads_by_id import read_payloads
 from ..._formats.tfrecord.store import RecordStore
 from ..._storage.files import File
 from ..._storage.places import Storage
+from ..._writing.shards import writing_records
 from .._index import index_files
 from .._work import Workers
-from .source import Part, Source
+from .source import Part, Shard, Source, Target
 
 
 class RecordSource(Source):
@@ -59,3 +63,13 @@ class _RecordPart:
 
 def _read(files: Sequence[File], ids: np.ndarray, limits: Limits) -> Iterator[bytes]:
     return read_payloads(RecordStore(Catalog(files, Indexer(limits)), limits), ids)
+
+
+@dataclass
+class RecordTarget(Target):
+    compression: str | None = None
+
+    def write(self, shard: Shard, storage: Storage, progress: Progress) -> None:
+        with writing_records(storage, shard.path, self.compression) as write:
+            for payload in shard.payloads(progress):
+                write(frame(payload))
