@@ -1,4 +1,4 @@
-"""ImageNet-style input: JPEGs decoded, cropped, flipped and normalised, a batch at a time.
+"""ImageNet-style input: JPEGs decoded, cropped, augmented and normalised, a batch at a time.
 
 python examples/imagenet_input.py [FILES] [--image KEY] [--label KEY]
 
@@ -37,8 +37,9 @@ def make_data(path, image_key="image/encoded", label_key="image/class/label"):
 
 def make_loader(files, image_key, label_key, *, train):
     crop = ttr.RandomResizedCrop() if train else ttr.CenterCrop(resize=256)
+    augment = [ttr.augment.RandAugment(), ttr.augment.RandomErasing(p=0.1)] if train else []
     features = {
-        image_key: ttr.ImageFeature(224, crop=crop, flip=train),
+        image_key: ttr.ImageFeature(224, crop=crop, flip=train, augment=augment),
         label_key: ttr.FixedLenFeature((), "int64"),
     }
     dataset = ttr.TFRecordDataset(files, features).as_tuple(image_key, label_key)

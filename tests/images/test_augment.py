@@ -353,6 +353,15 @@ def test_the_writer_stores_pixels_as_they_are_given(tmp_path):
     assert torch.equal(sample["a"], pixels) and torch.equal(sample["b"], pixels)
 
 
+def test_preview_shows_it_and_draws_no_boxes_on_a_warp(tmp_path):
+    def colours(pixels, augment, box=(0.2, 0.2, 0.8, 0.8)):
+        record = {"image": encoded(np.full((9, 9, 3), pixels, np.uint8)), "objects/bbox": np.float32(box)}
+        return ttr.tools.preview(write(tmp_path / "data", [record]), augment=augment).tobytes()
+
+    assert colours(55, [RandomSolarize(threshold=0, p=1)]) == colours(200, []) != colours(200, [], box=())
+    assert colours(200, [RandAugment(num_ops=0)]) == colours(200, [], box=())
+
+
 def test_they_are_values_that_go_into_checkpoints():
     specs = [IMAGE, ttr.RawImageFeature((8, 8, 3), augment=EVERY)]
     torch.save(specs, file := io.BytesIO())

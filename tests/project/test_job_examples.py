@@ -65,6 +65,13 @@ def test_imagenet(run, corpus):
     )
 
 
+def test_two_views_learn_to_find_each_other(run):
+    torch.manual_seed(0)
+    output = run("two_views")
+    first, last = map(float, re.findall(r"\d+\.\d", output))
+    assert output.startswith("views of [2, 3, 32, 32]") and last < first - 0.5
+
+
 def test_detection(run, corpus, tmp_path):
     records = parsed(files := corpus / "detection-raccoon")
     boxes = sum(len(record.context.feature["image/object/bbox/xmin"].float_list.value) for record in records)

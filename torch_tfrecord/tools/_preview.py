@@ -3,7 +3,11 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from .._base.limits import DEFAULT_LIMITS, Limits
+from .._media.images import Augment, augment_images, checked_augment
+from .._order.hashing import keys_for
 from .._storage.paths import PathLike, Paths, StorageOptions, warn_of_unused_options
 from .._storage.places import Storage, is_same_file, resolved, shown
 from ..errors import FeatureError, FormatError
@@ -29,6 +33,7 @@ def preview(
     label_key: str | None = None,
     shape: Sequence[int] | None = None,
     label_names: LabelNames = None,
+    augment: Augment = (),
     force: bool = False,
     storage_options: StorageOptions = None,
     limits: Limits = DEFAULT_LIMITS,
@@ -46,6 +51,8 @@ def preview(
         label_key: The feature that holds the label, if that is not evident.
         shape: Of raw pixels, where records do not say: `(H, W, C)`, `(C, H, W)` or `(H, W)`.
         label_names: The classes in order: a list, or a text file with a name on each line.
+        augment: Objects from `ttr.augment`, to see what they do to each picture at its stored size. Beside
+            one that moves pixels, no boxes, masks or keypoints are drawn.
         force: Whether `output` may be overwritten.
         storage_options: For the fsspec file system of a URL: credentials, an endpoint and the like.
         limits: Sizes past which input is refused.
@@ -59,6 +66,7 @@ def preview(
     """
     if n < 1 or size < 16:
         raise ValueError(f"expected at least 1 record and a size of at least 16, found {n} and {size}")
+    augment = checked_augment(augment, 3)
     warn_of_unused_options(storage_options, files, output, label_names)
     found, storage = identify(files, storage_options, limits), Storage(storage_options)
     if output is not None:
@@ -75,6 +83,7 @@ def preview(
         limits.check("image_pixels", (len(cells) + 1) * size * size, "the sheet's pixel count")
         try:
             cell = _cell_of(parse_example(payload), picker)
+            cell = _augmented(cell, augment, number) if augment else cell
         except (FeatureError, FormatError) as error:
             errors.append(type(error)(f"{shown(found.paths[0])}: record {number}: {error}"))
             cell = Cell("no readable image")
@@ -86,6 +95,14 @@ def preview(
         with storage.writing(resolved(output)) as stream:
             sheet.save(stream, "PNG")
     return sheet
+
+
+def _augmented(cell: Cell, augment: Augment, number: int) -> Cell:
+    assert cell.pixels is not None
+    image, keys = cell.pixels.transpose(2, 0, 1)[None], keys_for(0, np.array([number]))
+    (image,) = augment_images(image, size=image.shape[2:], crop=None, flip=False, keys=keys, augment=augment)
+    labelled = Cell(cell.caption) if any(each._moves_pixels for each in augment) else cell
+    return labelled._replace(pixels=image.transpose(1, 2, 0))
 
 
 def _cell_of(example: Example, picker: Picker) -> Cell:
