@@ -75,18 +75,60 @@ def png(rng: random.Random, colour_type: int, channels: int, bits: int) -> bytes
     )
 
 
+def huffman_table(rng: random.Random, symbols: list[int]) -> tuple[bytes, dict[int, str]]:
+    """Its definition, and each symbol's bits. The lengths reach from the shortest possible to 16."""
+    lengths, room = [], 2**16 - 1
+    for left in reversed(range(len(symbols))):
+        shortest = next(n for n in range(1, 17) if 2 ** (16 - n) <= (room - left) // 2 or n == 16)
+        lengths.append(min(shortest + rng.choice([0, 1, 2, 3, 9]), 16))
+        room -= 2 ** (16 - lengths[-1])
+    codes, at = {}, 0
+    for symbol, length in zip(symbols, sorted(lengths)):
+        codes[symbol], at = f"{at:016b}"[:length], at + 2 ** (16 - length)
+    return bytes([*map(lengths.count, range(1, 17)), *symbols]), codes
+
+
+def block(rng: random.Random, dc: dict[int, str], ac: dict[int, str]) -> str:
+    def coded(codes: dict[int, str], symbol: int) -> str:
+        return codes[symbol] + "".join(rng.choices("01", k=symbol & 15))
+
+    bits, place, ending = coded(dc, rng.choice(list(dc))), 0, rng.choice([0.3, 0.3, 0.1, 0])
+    while place < 63:
+        symbol = 0 if rng.random() < ending else rng.choice(list(ac)[: rng.choice([5, 99])])
+        bits, place = bits + coded(ac, symbol), place + (symbol // 16 + 1 if symbol else 63)
+    return bits
+
+
 def jpeg(rng: random.Random, channels: int, sampling: int) -> bytes:
-    """Each table has one code of one bit, so zeros are a whole scan of grey blocks."""
+    """A sound baseline file of random coefficients, under random tables."""
+    height, width, interval = rng.randrange(1, 70), rng.randrange(1, 110), rng.choice([0, 0, 1, 5])
+    others = [run << 4 | size for run in (0, 1, 2, 7, 15) for size in (1, 2, 3, 6, 10, 15)]
+    dc, ac = huffman_table(rng, [2, 0, 1, 3, 5]), huffman_table(rng, [1, 2, 17, 3, 0xF0, 0, *others[7:]])
     components = range(1, channels + 1)
-    frame = struct.pack(">B2HB", 8, rng.randrange(1, 90), rng.randrange(1, 90), channels)
+    frame = struct.pack(">B2HB", 8, height, width, channels)
     segments = [
         (0xDB, bytes([0, *[1] * 64])),
         (0xC0, frame + b"".join(bytes([n, sampling if n == 1 else 0x11, 0]) for n in components)),
-        *((0xC4, bytes([kind, 1, *[0] * 16])) for kind in (0, 0x10)),
+        (0xC4, b"\0" + dc[0] + b"\x10" + ac[0]),
+        (0xDD, interval.to_bytes(2)),
         (0xDA, bytes([channels, *(byte for n in components for byte in (n, 0)), 0, 63, 0])),
     ]
     head = b"".join(bytes([0xFF, marker]) + (len(body) + 2).to_bytes(2) + body for marker, body in segments)
-    return b"\xff\xd8" + head + bytes(200) + b"\xff\xd9"
+    across, down = divmod(sampling, 16)
+    mcus, coded = -(-height // (8 * down)) * -(-width // (8 * across)), b""
+    for number, first in enumerate(range(0, mcus, interval or mcus)):
+        blocks = min(interval or mcus, mcus - first) * (across * down + channels - 1)
+        bits = "".join(block(rng, dc[1], ac[1]) for _ in range(blocks))
+        bits += "1" * (-len(bits) % 8)
+        coded += int(bits, 2).to_bytes(len(bits) // 8).replace(b"\xff", b"\xff\0")
+        coded += bytes([0xFF, 0xD0 + number % 8])
+    return b"\xff\xd8" + head + coded[:-1] + b"\xd9"
+
+
+def seeking_seeds(rng: random.Random) -> Iterator[bytes]:
+    kinds = [(1, 0x11), *((3, sampling) for sampling in (0x11, 0x21, 0x12, 0x22, 0x41))]
+    files = (jpeg(rng, *kind) for kind in kinds * 40)
+    return (rng.randbytes(16) + file for file in files if len(file) < 8000)
 
 
 def image_seeds(rng: random.Random) -> Iterator[bytes]:
@@ -102,6 +144,7 @@ if __name__ == "__main__":
         "parsing": parsing_seeds,
         "chunks": chunk_seeds,
         "images": image_seeds,
+        "seeking": seeking_seeds,
     }
     for name, seeds in targets.items():
         folder = Path(sys.argv[1], name)

@@ -11,6 +11,7 @@ from torch_tfrecord import _native
 # Cloud clients must talk only to the servers that the tests start.
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", GCSFS_NO_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 os.environ.update(STORAGE_EMULATOR_HOST="http://127.0.0.1:9", HF_ENDPOINT="http://127.0.0.1:9")
+os.environ["TORCH_TFRECORD_SEEK_KEY"] = "a key for tests"  # Or one would be made in the user's settings.
 pytest.register_assert_rewrite("support")
 pytest_plugins = ["stores", "tfds_support"]
 settings.register_profile(

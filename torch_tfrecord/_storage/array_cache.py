@@ -3,17 +3,18 @@
 A full disk, a damaged entry or a deletion at any moment costs only the time to build the arrays again.
 """
 
+import json
 import mmap
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from . import eviction
 from .array_file import ArrayReader, Arrays, ArrayWriter, InvalidArrays, Notes
-from .cache_folder import cache_root, digest_of, make_private_folder, replacing
+from .cache_folder import Ledger, cache_root, digest_of, make_private_folder, replacing
 from .files import Bytes
 from .locks import locked
 from .names import is_url
@@ -25,12 +26,21 @@ Build = Callable[[], Iterable[Arrays]]
 _LAYOUT = 2  # Raise it when entries change their meaning, so that older ones are built again.
 _SMALLEST_MAPPED = 1 << 20  # A mapping holds its file open, so only large arrays get one.
 _MOST_SOURCES = 8
+_GROWTH_STEP = 256 << 20
+
+
+class Room(NamedTuple):
+    """In a growing entry: an index of `index_bytes` lies at `start`, and the file may reach `most_bytes`."""
+
+    start: int
+    index_bytes: int
+    most_bytes: int
 
 
 class CacheEntry:
     """The place of some arrays in the cache. While this object lives, the entry counts as in use."""
 
-    __slots__ = ("__weakref__", "_sources", "_unstored", "path", "stamp")
+    __slots__ = ("__weakref__", "_granted", "_sources", "_unstored", "path", "stamp")
 
     def __init__(self, kind: eviction.Kind, name: object, version: object, sources: Sequence[str]) -> None:
         """`name` and `version` together must cover all that decides the content.
@@ -42,6 +52,7 @@ class CacheEntry:
         self.stamp = digest_of(_LAYOUT, name, version)
         self._sources = [path for path in sources[:: len(sources) // _MOST_SOURCES + 1] if not is_url(path)]
         self._unstored: bytes | None = None  # The content, where the cache could not take it.
+        self._granted = 0
         eviction.keep_while_alive(self, self.path)
 
     def load(self, read: Callable[[ArrayReader], T], *, writable: bool = False) -> T | None:
@@ -100,6 +111,42 @@ class CacheEntry:
         with self.building():
             arrays = self.load(ArrayReader.arrays, writable=writable)
             return self.store(build(), ArrayReader.arrays, writable=writable) if arrays is None else arrays
+
+    def room_to_grow(self, index_bytes: int, most_bytes: int) -> Room | None:
+        """For an entry that its users append to, and check, themselves. Call it again from time to time.
+
+        A new entry gets an index of zeros. It grows a step at a time, so that a peek evicts little, and to
+        half of the cap at most. None means that the cache has no place for it.
+        """
+        root = os.path.dirname(os.path.dirname(self.path))
+        cap, start = eviction.cap_of(root), (len(json.dumps(self._sources)) + 256) // 8 * 8
+
+        def read(stored: ArrayReader) -> int | None:
+            found = stored.notes.get("index_bytes")
+            return found if type(found) is int and 0 < found <= index_bytes else None
+
+        if (most_bytes := min(most_bytes, cap // 2)) <= start:
+            return None
+        with suppress(OSError):
+            if (found := self.load(read)) is None:
+                with self.building():
+                    notes = {"index_bytes": min(index_bytes, most_bytes // 8)}
+                    found = self.load(read) or self.store([], read, notes)
+                self._granted = 0
+            if self._unstored is not None or found is None:
+                self._unstored = None
+                return None
+            size, step = os.stat(self.path).st_size, min(_GROWTH_STEP, cap // 8)
+            wanted = min(max(size, start + found) + step, most_bytes)
+            if self._granted < wanted and self._granted < size + step // 2:
+                eviction.make_room(root, max(wanted - size, 0))
+                self._granted = wanted - max(Ledger(os.path.join(root, "ledger")).total() - cap, 0)
+            if size < start + found:
+                if self._granted < start + found:
+                    return None
+                os.truncate(self.path, start + found)
+            return Room(start, found, self._granted)
+        return None
 
     @contextmanager
     def building(self) -> Iterator[None]:

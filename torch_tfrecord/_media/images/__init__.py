@@ -12,6 +12,7 @@ from .encoded import EncodedImages
 from .formats import image_format
 from .geometry import Geometry, plan_geometry, unchanged
 from .pixels import convert_pixels, encode_image, to_pil
+from .seek_points import SeekPoints
 
 __all__ = [
     "Augment",
@@ -25,6 +26,7 @@ __all__ = [
     "RandomResizedCrop",
     "Request",
     "ScaleJitter",
+    "SeekPoints",
     "Views",
     "augment_images",
     "checked_augment",

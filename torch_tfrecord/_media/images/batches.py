@@ -3,6 +3,7 @@
 The C code does a whole batch in one call. What it leaves undone is then done here, image by image.
 """
 
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -20,6 +21,7 @@ from .encoded import CHANNELS, DECLINED, FORMAT, ITEM_SIZE, JPEG, EncodedImages
 from .geometry import LENGTH, RESIZED, Size, plan_geometry, unchanged
 from .orientation import UPRIGHT, orientation_of, turned_upright
 from .pixels import convert_pixels
+from .seek_points import SeekPoints
 
 Views = np.ndarray | list[np.ndarray]
 """The `[V, C, H, W]` views of each image: a list, unless they all came out in one shape and dtype."""
@@ -28,7 +30,11 @@ _MODE_CHANNELS = {"L": 1, "RGB": 3, "RGBA": 4}
 
 
 def decode_views(
-    images: EncodedImages, mode: str | None, requests: Sequence[Request], fast: bool = False
+    images: EncodedImages,
+    mode: str | None,
+    requests: Sequence[Request],
+    fast: bool = False,
+    seek_points: SeekPoints | None = None,
 ) -> list[Views]:
     """Decodes each image once, and makes every request's views of it. A bad image raises `RowFault`."""
     if not len(images):
@@ -37,7 +43,7 @@ def decode_views(
         ]
         return [np.empty((0, *shape), np.uint8) for shape in shapes]
     with suppress(MemoryError):
-        return _decode_groups(images, mode, requests, fast)
+        return _decode_groups(images, mode, requests, fast, seek_points)
     # Memory is set aside for the sizes that headers claim, so the cause may be a damaged image.
     for row in np.flatnonzero(images.shapes[:, 0]).tolist():
         _decode_one(images, row, mode)
@@ -47,16 +53,20 @@ def decode_views(
 
 
 def _decode_groups(
-    images: EncodedImages, mode: str | None, requests: Sequence[Request], fast: bool
+    images: EncodedImages,
+    mode: str | None,
+    requests: Sequence[Request],
+    fast: bool,
+    seek_points: SeekPoints | None,
 ) -> list[Views]:
     groups = _alike(images, mode, requests)
     if groups is None:
-        return list(_decode_alike(images, mode, requests, fast))
+        return list(_decode_alike(images, mode, requests, fast, seek_points))
     results: list[list] = [[None] * len(images) for _ in requests]
     for rows in groups:
         try:
             parts = [request[rows] for request in requests]
-            batches = _decode_alike(images[rows], mode, parts, fast)
+            batches = _decode_alike(images[rows], mode, parts, fast, seek_points)
         except RowFault as fault:
             raise RowFault(rows[fault.row], fault.error) from None
         for result, batch in zip(results, batches):
@@ -89,7 +99,11 @@ def _alike(images: EncodedImages, mode: str | None, requests: Sequence[Request])
 
 
 def _decode_alike(
-    images: EncodedImages, mode: str | None, requests: Sequence[Request], fast: bool
+    images: EncodedImages,
+    mode: str | None,
+    requests: Sequence[Request],
+    fast: bool,
+    seek_points: SeekPoints | None,
 ) -> list[np.ndarray]:
     header, first = images.headers[0].tolist(), None
     channels, dtype, is_jpeg = (
@@ -108,7 +122,12 @@ def _decode_alike(
     done = bytearray(len(images))
     if _native.imaging is not None:
         targets = tuple(output.native for output in outputs)
-        done = _native.imaging.decode(images.data, images.spans, images.headers, targets, mode is None, fast)
+        table, began = seek_points and seek_points.table_for(images), time.perf_counter()
+        done, table_seconds = _native.imaging.decode(
+            images.data, images.spans, images.headers, targets, mode is None, fast, table
+        )
+        if seek_points:
+            seek_points.charge(table_seconds, time.perf_counter() - began)
     for row in _undone(done):
         if not images.shapes[row, 0]:
             for output in outputs:

@@ -4,6 +4,7 @@ import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,10 +41,7 @@ class EncodedImages:
         cls, data: np.ndarray, spans: np.ndarray, limits: Limits, may_be_absent: bool = False
     ) -> "EncodedImages":
         """A bad header raises `RowFault`. An absent image is one of no bytes, and has the shape 0 by 0."""
-        images = cls(data, spans, np.zeros((len(spans), 5), np.int64), limits)
-        if _native.imaging is not None:
-            link_decoders()
-            _native.imaging.read_headers(data, spans, images.headers)
+        images = cls(data, spans, read_headers(data, spans), limits)
         pixels = images.shapes[:, 0] * images.shapes[:, 1]
         for row in np.flatnonzero((pixels == 0) | (pixels > min(limits.image_pixels, LARGE_PIXELS))).tolist():
             try:
@@ -57,9 +55,7 @@ class EncodedImages:
 
     @classmethod
     def join(cls, files: Sequence[Encoded], limits: Limits, may_be_absent: bool = False) -> "EncodedImages":
-        ends = np.cumsum([0, *(memoryview(file).nbytes for file in files)], dtype=np.int64)
-        spans = np.stack([ends[:-1], ends[1:]], axis=1)
-        return cls.read(np.frombuffer(b"".join(files), np.uint8), spans, limits, may_be_absent)
+        return cls.read(*joined(files), limits, may_be_absent)
 
     def upright(self, may_turn: bool) -> "EncodedImages":
         """With their EXIF rotations applied. Without `may_turn`, an image that has one raises `RowFault`."""
@@ -91,12 +87,34 @@ class EncodedImages:
         return self.data.data[start:end]
 
 
+def joined(files: Sequence[Encoded]) -> tuple[np.ndarray, np.ndarray]:
+    """The data and spans of these files."""
+    ends = np.cumsum([0, *(memoryview(file).nbytes for file in files)], dtype=np.int64)
+    return np.frombuffer(b"".join(files), np.uint8), np.stack([ends[:-1], ends[1:]], axis=1)
+
+
+def read_headers(data: np.ndarray, spans: np.ndarray) -> np.ndarray:
+    """Those that the C code understands, unchecked. The rest are zeros."""
+    headers = np.zeros((len(spans), 5), np.int64)
+    if _native.imaging is not None:
+        link_decoders()
+        _native.imaging.read_headers(data, spans, headers)
+    return headers
+
+
+class Linked(NamedTuple):
+    """What the C code can do: decode JPEGs, enter one at a seek point, and decode PNGs."""
+
+    jpeg: bool
+    seek_points: bool
+    png: bool
+
+
 @cache
-def link_decoders() -> tuple[bool, bool]:
+def link_decoders() -> Linked:
     """Hands our C code the decoders that Pillow and `deflate` have loaded, to call without the GIL.
 
-    Returns whether it can now decode JPEGs, and whether PNGs. Where a build of theirs exports no such
-    functions, as on Windows, images are decoded one by one instead.
+    Where a build of theirs exports no such functions, as on Windows, images are decoded one by one instead.
     """
     from deflate import _deflate
     from PIL import _imaging, features
@@ -111,4 +129,4 @@ def link_decoders() -> tuple[bool, bool]:
         function = getattr(libraries.get(name.partition("_")[0]), name, 0)
         return ctypes.cast(function, ctypes.c_void_p).value or 0
 
-    return _native.imaging.use_libraries(address)
+    return Linked(*_native.imaging.use_libraries(address))

@@ -83,8 +83,7 @@ static void update_remainder(State *state, const uint8_t *data, unsigned size) {
     update(state, packet);
 }
 
-uint64_t highway_hash(const uint8_t *data, size_t size) {
-    static const uint8_t key[] = "Riegeli/records\nRiegeli/records\n";
+static State absorb(const uint8_t *key, const uint8_t *data, size_t size, int last_rounds) {
     State state = {
         .mul0 = {0xDBE6D5D5FE4CCE2F, 0xA4093822299F31D0, 0x13198A2E03707344, 0x243F6A8885A308D3},
         .mul1 = {0x3BD39E10CB0EF593, 0xC0ACF169B5F18A8C, 0xBE5466CF34E90C6C, 0x452821E638D01377},
@@ -95,10 +94,20 @@ uint64_t highway_hash(const uint8_t *data, size_t size) {
     }
     update_packets(&state, data, size / PACKET);
     if (size % PACKET) update_remainder(&state, data + size - size % PACKET, size % PACKET);
-    for (int round = 0; round < 4; round++) {
+    for (int round = 0; round < last_rounds; round++) {
         uint64_t permuted[LANES];
         for (int i = 0; i < LANES; i++) permuted[i] = swap_halves(state.v0[i ^ 2]);
         update(&state, (const uint8_t *)permuted);
     }
+    return state;
+}
+
+uint64_t highway_hash(const uint8_t *data, size_t size) {
+    State state = absorb((const uint8_t *)"Riegeli/records\nRiegeli/records\n", data, size, 4);
     return state.v0[0] + state.v1[0] + state.mul0[0] + state.mul1[0];
+}
+
+void keyed_highway_hash(const uint8_t *key, const uint8_t *data, size_t size, uint64_t hash[2]) {
+    State state = absorb(key, data, size, 6);
+    for (int i = 0; i < 2; i++) hash[i] = state.v0[i] + state.mul0[i] + state.v1[2 + i] + state.mul1[2 + i];
 }

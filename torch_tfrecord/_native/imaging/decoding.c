@@ -21,6 +21,7 @@ void close_decoder(Decoder *decoder)
     free(decoder->stream.data);
     free(decoder->rows.data);
     free_inflater(decoder->inflater);
+    close_jpeg(decoder->jpeg);
 }
 
 Header read_header(Bytes file)
@@ -84,7 +85,7 @@ bool decode_views(Decoder *decoder, Bytes file, Header header, const View *views
 
     if (header.format == JPEG) {
         image.data = reserve(&decoder->pixels, (size_t)image.height * (size_t)image.row_step);
-        if (!image.data || !decode_jpeg(file, decoder->fast, reduction, needed, &image))
+        if (!image.data || !decode_jpeg(decoder, file, reduction, needed, &image))
             return false;
     } else {
         /* Pillow blends images with transparency, because it weighs colours by their alpha. */

@@ -25,12 +25,32 @@ typedef struct {
     size_t size;
 } Scratch;
 
-/* Start with zeros and the two options, and end with `close_decoder`. */
+/* Seek point i is the decoder's state before MCU (i + 1) * stride. The first `known` have been noted. */
+typedef struct {
+    uint64_t *list;
+    int64_t stride, capacity, known;
+    uint64_t hash[2]; /* This and the rest tell seek_table.c where they go. */
+    int64_t stored, slot, place;
+} SeekPoints;
+
+/* A file of seek points. Start with zeros after the first five fields, and end with `close_seek_table`. */
+typedef struct {
+    const char *path;
+    const uint8_t *key; /* 32 bytes */
+    int64_t start, buckets, most_bytes;
+    int64_t nanoseconds; /* Spent on the file. */
+    bool is_open;
+    int file, appender;
+} SeekTable;
+
+/* Start with zeros and the three options, and end with `close_decoder`. */
 typedef struct {
     bool as_stored; /* A palette image gives its indices, and no channel is converted. */
     bool fast;
+    SeekTable *seek_table; /* Or NULL. */
     Scratch pixels, stream, rows;
     void *inflater;
+    struct JpegSession *jpeg;
 } Decoder;
 
 /* The libraries are those that Python has loaded already, so their functions are found by name. */
@@ -48,7 +68,17 @@ uint8_t *reserve(Scratch *scratch, size_t size);
 /* jpeg.c. Decodes at least `needed` into `image`, whose size is the file's over `reduction`, rounded up. */
 bool use_libjpeg(Finder *find, void *context);
 Header read_jpeg_header(Bytes file);
-bool decode_jpeg(Bytes file, bool fast, int reduction, Region needed, const Image *image);
+bool decode_jpeg(Decoder *decoder, Bytes file, int reduction, Region needed, const Image *image);
+void close_jpeg(struct JpegSession *session);
+/* Set if huffman.c passed its test with this library. Without it, libjpeg does all the work. */
+extern bool use_own_huffman;
+
+/* seek_table.c. A small file gets no capacity, and one that the table lacks no known points. */
+SeekPoints load_points(SeekTable *table, Bytes file, int64_t mcus, Scratch *memory);
+void save_points(SeekTable *table, const SeekPoints *points);
+/* Takes in the entries of another table. */
+void add_entries(SeekTable *table, Bytes entries);
+void close_seek_table(SeekTable *table);
 
 /* png.c. Decodes the rows above `bottom`, and sets the data and the row step of `image`. */
 bool use_libdeflate(Finder *find, void *context);

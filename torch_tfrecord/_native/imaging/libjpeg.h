@@ -6,8 +6,7 @@
 #ifndef TTR_IMAGING_LIBJPEG_H
 #define TTR_IMAGING_LIBJPEG_H
 
-#include <stddef.h>
-#include <stdint.h>
+#include "huffman.h"
 
 typedef struct Decompressor Decompressor;
 
@@ -17,6 +16,24 @@ typedef struct {
     void (*emit_message)(Decompressor *, int level);
     void *unused[32];
 } ErrorManager;
+
+/* jpeg_component_info */
+typedef struct {
+    int id, index, h_samp_factor, v_samp_factor, quant_tbl_no, dc_tbl_no, ac_tbl_no;
+    void *unused[8];
+} Component;
+
+/* struct jpeg_entropy_decoder, the one thing here that is not public. */
+typedef struct {
+    void *start_pass;
+    int (*decode_mcu)(Decompressor *, Block **blocks);
+} EntropyDecoder;
+
+/* The last fields of struct jpeg_decompress_struct. */
+typedef struct {
+    EntropyDecoder *entropy;
+    void *idct, *upsample, *cconvert, *cquantize;
+} Modules;
 
 /* struct jpeg_decompress_struct */
 struct Decompressor {
@@ -32,6 +49,10 @@ struct Decompressor {
     int unused_options[8];
     unsigned output_width, output_height;
     int out_color_components, output_components;
+    void *unused_progress[6], *quant_tbl_ptrs[4];
+    Definition *dc_huff_tbl_ptrs[4], *ac_huff_tbl_ptrs[4];
+    int data_precision;
+    Component *comp_info;
     void *unused[96];
 };
 
@@ -55,6 +76,7 @@ typedef struct {
     void (*crop_scanline)(Decompressor *, unsigned *left, unsigned *width);
     unsigned (*skip_scanlines)(Decompressor *, unsigned count);
     unsigned (*read_scanlines)(Decompressor *, uint8_t **rows, unsigned count);
+    void (*abort_decompress)(Decompressor *);
     void (*destroy_decompress)(Decompressor *);
 } Libjpeg;
 

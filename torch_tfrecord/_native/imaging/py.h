@@ -29,6 +29,7 @@ bool is_dense(const Image *image);
 PyObject *py_cut(PyObject *module, PyObject *arguments);
 PyObject *py_use_libraries(PyObject *module, PyObject *arguments);
 PyObject *py_read_headers(PyObject *module, PyObject *arguments);
+PyObject *py_add_seek_points(PyObject *module, PyObject *arguments);
 PyObject *py_decode(PyObject *module, PyObject *arguments);
 
 #endif

@@ -62,7 +62,8 @@ static PyMethodDef methods[] = {
     {"cut", py_cut, METH_VARARGS, "cut(source, output) -> done: crop, resize, pad and flip each image."},
     {"use_libraries", py_use_libraries, METH_VARARGS, "use_libraries(find): find(name) is a C function's address."},
     {"read_headers", py_read_headers, METH_VARARGS, "read_headers(data, spans, headers): fill the table."},
-    {"decode", py_decode, METH_VARARGS, "decode(data, spans, headers, outputs, as_stored, fast) -> done."},
+    {"decode", py_decode, METH_VARARGS, "decode(data, spans, headers, outputs, as_stored, fast, table) -> done, seconds."},
+    {"add_seek_points", py_add_seek_points, METH_VARARGS, "add_seek_points(table, entries): those of a sidecar."},
     {"allow_avx2", allow_avx2, METH_O, "allow_avx2(allowed): lets tests reach the plain C on any processor."},
     {NULL, NULL, 0, NULL},
 };

@@ -102,7 +102,8 @@ PyObject *py_use_libraries(PyObject *Py_UNUSED(module), PyObject *arguments)
     if (!PyArg_ParseTuple(arguments, "O", &finder))
         return NULL;
     bool jpeg = use_libjpeg(find_in_python, finder), png = use_libdeflate(find_in_python, finder);
-    return PyErr_Occurred() ? NULL : Py_BuildValue("(NN)", PyBool_FromLong(jpeg), PyBool_FromLong(png));
+    return PyErr_Occurred() ? NULL : Py_BuildValue("(NNN)", PyBool_FromLong(jpeg), PyBool_FromLong(use_own_huffman),
+                                                   PyBool_FromLong(png));
 }
 
 /* Image i is `data[spans[i, 0]:spans[i, 1]]`. */
@@ -150,6 +151,35 @@ PyObject *py_read_headers(PyObject *Py_UNUSED(module), PyObject *arguments)
     return valid ? Py_NewRef(Py_None) : NULL;
 }
 
+/* `Table` in seek_points.py. The tuple keeps the path and the key alive. */
+static int get_seek_table(PyObject *tuple, void *result)
+{
+    SeekTable *table = result;
+    Py_ssize_t key_size;
+    long long start, buckets, most_bytes;
+    if (tuple == Py_None)
+        return true;
+    if (!PyArg_ParseTuple(tuple, "yy#LLL", &table->path, &table->key, &key_size, &start, &buckets, &most_bytes))
+        return false;
+    table->start = start, table->buckets = buckets, table->most_bytes = most_bytes;
+    return require(key_size == 32 && start >= 0 && buckets > 0, "a table needs a key of 32 bytes, and buckets");
+}
+
+PyObject *py_add_seek_points(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    SeekTable table = {0};
+    Py_buffer entries;
+    if (!PyArg_ParseTuple(arguments, "O&y*", get_seek_table, &table, &entries))
+        return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    if (table.path)
+        add_entries(&table, (Bytes){entries.buf, (size_t)entries.len});
+    close_seek_table(&table);
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&entries);
+    Py_RETURN_NONE;
+}
+
 static void decode_files(const Files *files, const Output *outputs, ptrdiff_t count, Decoder *decoder, View *views,
                          char *done)
 {
@@ -167,7 +197,9 @@ PyObject *py_decode(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     PyObject *data, *spans, *headers, *tuples, *result = NULL;
     int as_stored, fast;
-    if (!PyArg_ParseTuple(arguments, "OOOO!pp", &data, &spans, &headers, &PyTuple_Type, &tuples, &as_stored, &fast))
+    SeekTable table = {0};
+    if (!PyArg_ParseTuple(arguments, "OOOO!ppO&", &data, &spans, &headers, &PyTuple_Type, &tuples, &as_stored, &fast,
+                          get_seek_table, &table))
         return NULL;
     ptrdiff_t count = PyTuple_Size(tuples), views_each = 0;
     Output *outputs = PyMem_Calloc((size_t)count, sizeof(Output));
@@ -184,9 +216,10 @@ PyObject *py_decode(PyObject *Py_UNUSED(module), PyObject *arguments)
         PyErr_NoMemory();
     if (views && (result = PyByteArray_FromStringAndSize(NULL, files.count))) {
         char *done = PyByteArray_AsString(result);
-        Decoder decoder = {.as_stored = as_stored, .fast = fast};
+        Decoder decoder = {.as_stored = as_stored, .fast = fast, .seek_table = table.path ? &table : NULL};
         Py_BEGIN_ALLOW_THREADS
         decode_files(&files, outputs, count, &decoder, views, done);
+        close_seek_table(&table);
         Py_END_ALLOW_THREADS
     }
     for (ptrdiff_t i = 0; i < count; i++)
@@ -194,5 +227,5 @@ PyObject *py_decode(PyObject *Py_UNUSED(module), PyObject *arguments)
     release_files(&files);
     PyMem_Free(views);
     PyMem_Free(outputs);
-    return result;
+    return result ? Py_BuildValue("(Nd)", result, (double)table.nanoseconds / 1e9) : NULL;
 }

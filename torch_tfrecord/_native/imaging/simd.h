@@ -14,11 +14,13 @@
 #endif
 
 #if defined(__GNUC__) || defined(__clang__)
-#define AVX2 __attribute__((target("avx2")))
+#define AVX2 __attribute__((target("avx2,bmi2")))
 #define INLINE static inline __attribute__((always_inline))
+#define RARELY(condition) __builtin_expect(!!(condition), 0)
 #else
 #define AVX2
 #define INLINE static __forceinline
+#define RARELY(condition) (condition)
 #endif
 
 /* GCC unrolls a short loop before it tries to vectorise it, and then does worse. */
