@@ -17,7 +17,7 @@ def contents(folder):
     return {
         str(p.relative_to(folder)): p.read_bytes()
         for p in sorted(folder.rglob("*"))
-        if p.is_file() and p.name != ".torch_tfrecord-images"
+        if p.is_file() and not p.name.endswith((".torch_tfrecord-images", ".classes.json"))
     }
 
 
@@ -127,7 +127,7 @@ def test_odd_npz_files_are_refused(tmp_path):
 @pytest.mark.slow
 def test_parquet_round_trips(corpus, cases, tmp_path):
     pytest.importorskip("pyarrow")
-    names = ["audioset", "torchdata", "all-types-mindspore", "sequence-gzip-tfx", "cifar10-real-png-tfx"]
+    names = ["audioset", "torchdata", "all-types-mindspore", "sequence-gzip-tfx", "cifar10-real-png-tfx/*"]
     paths = [corpus / name for name in names] + sorted((corpus / "taxi-gzip-tfx").iterdir())[:1]
     names = [
         "bytes_nuls",
@@ -322,14 +322,6 @@ def test_classes_that_share_a_name_stay_apart(tmp_path):
     source = picture_records(tmp_path / "data", [(134, "crane"), (1, "owl"), (517, "crane"), (1, "owl")])
     tools.convert(source, tmp_path / "out", to="images", shards=2)
     assert sorted(path.name for path in (tmp_path / "out").glob("[!.]*")) == ["crane-134", "crane-517", "owl"]
-
-
-def test_splits_taken_for_classes_warn(tmp_path):
-    for split in "train", "val":
-        (tmp_path / "in" / split / "cat").mkdir(parents=True)
-        Image.new("RGB", (4, 4)).save(tmp_path / "in" / split / "cat" / "a.png")
-    with pytest.warns(UserWarning, match="look like splits"):
-        tools.convert(tmp_path / "in", tmp_path / "out")
 
 
 def test_a_bare_bucket_is_a_folder(tmp_path, monkeypatch):

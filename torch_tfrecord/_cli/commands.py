@@ -179,7 +179,12 @@ def cache(as_json: bool, prune: bool, max_bytes: int | None) -> None:
 @click.option("--seed", default=0, help="For --shuffle.")
 @options.split
 @options.features("The .npz arrays or Parquet columns to take.")
-@click.option("--keep-float64", is_flag=True, help="Store float64 as raw bytes rather than as float32.")
+@click.option(
+    "--keep-float64/--round-float64",
+    default=None,
+    help="Store float64 as raw bytes, or as float32 whatever it holds. Default: float32, unless that would "
+    "change a value past 2**24.",
+)
 @options.pictures
 @options.force
 @options.common

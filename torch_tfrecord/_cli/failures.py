@@ -25,9 +25,10 @@ _FLAGS = (
     (r"limits=Limits\((\w+)=\.\.\.\)", lambda match: f"--limit {match[1]}=N"),
     (r"^storage_options", lambda match: "--storage-option"),
     (r"pass download=True, or ", lambda match: ""),
+    (r"keep_float64=False", lambda match: "--round-float64"),
     (r"\b(force|keep_float64|shuffle|images)=True", lambda match: "--" + match[1].replace("_", "-")),
     (
-        r"\b(features|image_key|label_key|shape|to|seed|shard_bytes|label_names|split)=(?=[ ,]|$)",
+        r"\b(features|image_key|label_key|shape|to|seed|shard_bytes|label_names|split)=(?=[ ,;]|$)",
         lambda match: "--" + match[1].replace("_", "-"),
     ),
 )

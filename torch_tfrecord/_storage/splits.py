@@ -45,7 +45,7 @@ def splits_in(selection: Selection) -> dict[str, Split]:
         return {}
     root = without_secrets(selection.path).rstrip("/")
     folder = os.path.abspath(root) if selection.files[0].is_local else root
-    start = _shared_length([folder, selection.files[0].name]) + 1
+    start = shared_length([folder, selection.files[0].name]) + 1
     names = {file: file.name[start:].replace(os.sep, "/") for file in selection.files}
     groups: dict[tuple[str, ...], list[File]] = defaultdict(list)
     for file, name in names.items():
@@ -58,7 +58,7 @@ def splits_in(selection: Selection) -> dict[str, Split]:
             return {}
     if len(groups) < 2:
         return {}
-    shared = _shared_length([words[:-1] for words in groups])  # As in a dataset called "my_test".
+    shared = shared_length([words[:-1] for words in groups])  # As in a dataset called "my_test".
     splits = {}
     for words, files in groups.items():
         pattern = _glob_of([names[file] for file in files], list(names.values()), words)
@@ -76,7 +76,7 @@ def check_one_split(selection: Selection) -> None:
         )
 
 
-def _shared_length(items: Sequence[Sequence[str]]) -> int:
+def shared_length(items: Sequence[Sequence[str]]) -> int:
     """Of the start that they all have."""
     return sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, zip(*items)))
 
@@ -92,7 +92,7 @@ def _glob_of(own: list[str], everyone: list[str], words: tuple[str, ...]) -> str
         candidates = [f"**/{glob.escape(part)}/**" for part in own[0].split("/")[:-1] if split_named_in(part)]
         candidates += [f"**/*{word}*" for word in words]
     else:
-        prefix = glob.escape(re.sub(r"\d+$", "", own[0][: _shared_length(own)]))
+        prefix = glob.escape(re.sub(r"\d+$", "", own[0][: shared_length(own)]))
         stem = glob.escape(re.sub(r"\d+[-_]of[-_]\d+.*", "", own[0]))
         candidates = [glob.escape(own[0])] if len(own) == 1 and stem == own[0] else [f"{stem}*", f"{prefix}*"]
         candidates += [f"*{word}*" for word in words]

@@ -12,7 +12,10 @@ from ..._formats.cifar import CIFAR10, CIFAR100, PIXELS, Cifar, Variant
 from ..._formats.tfrecord.index.scan import Progress
 from ..._schema.list_specs import FixedLenFeature
 from ..._schema.raw_specs import RawImageFeature
+from ..._storage.names import shown
+from ..._storage.paths import StorageOptions, open_file
 from ..._storage.places import Storage
+from ..._storage.text import read_names
 from ...errors import FeatureError
 from .._examples import Example
 from .._pictures import Picker
@@ -55,6 +58,9 @@ _Labels = list[tuple[int, str | None]]
 @dataclass
 class CifarTarget(Target):
     picker: Picker
+    folder: str
+    options: StorageOptions = field(repr=False)
+    force: bool
     _names: list[dict[int, str]] = field(default_factory=list, repr=False)
     """For each label byte."""
 
@@ -68,6 +74,25 @@ class CifarTarget(Target):
                 if name and name.strip():
                     names[label] = printable(name)
         self._names[-1] |= dict(enumerate(self.picker.label_names))
+        self._names = list(map(self._joined, _variant(len(self._names)).name_files, self._names))
+
+    def _joined(self, file: str, names: dict[int, str]) -> dict[int, str]:
+        """With the names that another split has left in that file, or none if the file has them all."""
+        try:
+            present = dict(enumerate(read_names(open_file(f"{self.folder}/{file}", self.options))))
+        except FileNotFoundError:
+            return names
+        # A class whose name is not known goes by its number.
+        theirs, ours = ({n: name for n, name in each.items() if name != str(n)} for each in (present, names))
+        for label in sorted(theirs.keys() & ours.keys()):
+            if theirs[label] != ours[label]:
+                if self.force:
+                    return names
+                raise FileExistsError(
+                    f"{shown(self.folder)}/{file} calls class {label} {theirs[label]!r}, and these records "
+                    f"call it {ours[label]!r}; name another folder, or pass force=True to overwrite it"
+                )
+        return {} if ours.keys() <= theirs.keys() else theirs | ours
 
     def write(self, shard: Shard, storage: Storage, progress: Progress) -> None:
         with storage.writing(shard.path) as stream:

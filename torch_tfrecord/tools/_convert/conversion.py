@@ -1,6 +1,8 @@
 """Chooses a conversion's source and target, and runs it."""
 
+import codecs
 import os
+import re
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack
@@ -10,10 +12,10 @@ from typing import Any, Literal, get_args
 from ..._base.faults import warn
 from ..._base.limits import DEFAULT_LIMITS, Limits
 from ..._storage.files import LocalFile
-from ..._storage.paths import PathLike, Paths, StorageOptions, open_file, warn_of_unused_options
+from ..._storage.paths import PathLike, Paths, StorageOptions, warn_of_unused_options
 from ..._storage.places import Storage, shown
-from ..._version import __version__
 from ..._writing.shards import checked_compression
+from ...errors import FormatError
 from .._kinds import Found, Kind, identify
 from .._pictures import LabelNames, Picker, load_label_names
 from .._work import Workers
@@ -28,6 +30,10 @@ from .to_images import ImageTarget
 Format = Literal["tfrecord", "parquet", "images", "cifar"]
 SHARD_BYTES = 128 << 20
 _MOST_SHARDS = 99_999
+_OUTPUT_VERSION = "0.2.0"
+"""Change it when the same job gives other records, so that it does not resume from older shards."""
+_PANDAS_CALLS = {"csv": "read_csv(path)", "tsv": "read_table(path)", "jsonl": "read_json(path, lines=True)"}
+_TEXT_TABLE = re.compile(rf"\.({'|'.join(_PANDAS_CALLS)})(\.gz|\.zip|\.bz2|\.xz|\.zst)?$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -132,8 +138,8 @@ def convert(
     picker = Picker(limits, image_key, label_key, tuple(shape) if shape else None, names)
     suffix = {"parquet": ".parquet", "cifar": ".bin"}.get(to, "")
     destination = Destination(dest, suffix, to == "images", storage_options)
-    target = _target(to, compression, picker, destination)
-    found = identify(source, storage_options, limits, kind)
+    target = _target(to, compression, picker, destination, force)
+    found = _identified(source, storage_options, limits, kind)
     has_count = shards or (suffix and os.fsdecode(dest).endswith(suffix))
     has_classes = found.kind == "images" or to in ("images", "cifar")
     for name, is_idle, reason in [
@@ -145,11 +151,21 @@ def convert(
         if is_idle:
             warn(f"{name} has no effect {reason}", stacklevel=2)
     columns = [features] if isinstance(features, str) else features
-    data = _source(found, split, columns, keep_float64, names, workers)
+    data = _source(found, split, columns, keep_float64, names, workers, destination)
     paths = destination.shard_paths(shards, _shard_count(data, shard_bytes))
     order = seed if shuffle else None
-    settings = (to, len(paths), compression, order, found.kind, columns, keep_float64, image_key, label_key)
-    job = job_digest(data.files, __version__, data.details, picker.shape, names, *settings)
+    settings = (
+        to,
+        len(paths),
+        compression,
+        order,
+        found.kind,
+        columns,
+        bool(keep_float64),
+        image_key,
+        label_key,
+    )
+    job = job_digest(data.files, _OUTPUT_VERSION, data.details, picker.shape, names, *settings)
     with destination.claimed(job, data.files, data.count, force) as scratch, ExitStack() as stack:
         data.prepare(scratch)
         readable = _spooled(data, scratch, workers, limits) if shuffle else data
@@ -159,7 +175,9 @@ def convert(
         finished = destination.storage.finished(paths)
         dealt.write("Converting", target, destination.storage, finished)
         for name, content in target.extras().items():
-            _write_extra(f"{destination.folder}/{name}", content, destination.storage, force)
+            with destination.storage.writing(f"{destination.folder}/{name}") as stream:
+                stream.write(content)
+        destination.keep_classes(data.numbers)
     return Conversion(
         found.kind,
         [shown(path) for path in ([destination.folder] if to == "images" else paths)],
@@ -171,6 +189,20 @@ def convert(
     )
 
 
+def _identified(source: Paths, options: StorageOptions, limits: Limits, kind: Kind | None) -> Found:
+    """A table of text would otherwise be taken for damaged records, or by its size for CIFAR."""
+    found = identify(source, options, limits, kind)
+    if kind is None and found.files and (table := _TEXT_TABLE.search(name := found.files[0].name)):
+        head = found.files[0].read(0, 64)
+        if b"\0" not in head or table[2] or head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            call = _PANDAS_CALLS[table[1].lower()]
+            raise FormatError(
+                f"{name}: it is {table[1].upper()} text, which does not say what type each column has; "
+                f"write it with ttr.write_dataset(pandas.{call}, dest), or save it as Parquet first"
+            )
+    return found
+
+
 def _source(
     found: Found,
     split: str | None,
@@ -178,6 +210,7 @@ def _source(
     keep_float64: bool | None,
     label_names: tuple[str, ...],
     workers: Workers,
+    destination: Destination,
 ) -> Source:
     found.check_split(split)
     if found.kind == "npz":
@@ -187,24 +220,28 @@ def _source(
     if found.kind == "parquet":
         from .from_parquet import ParquetSource
 
-        return ParquetSource(found.files, columns, keep_float64)
+        return ParquetSource(found, columns, keep_float64)
     if columns:
         raise ValueError("features= applies to .npz and Parquet sources")
     if found.kind == "cifar":
         return CifarSource(found.cifar_split(split))
     if found.kind == "images":
-        return ImageSource(found, label_names)
+        return ImageSource(found, label_names, destination.converted_classes())
     return RecordSource(found.record_files(split), workers, found.limits)
 
 
-def _target(to: Format, compression: str | None, picker: Picker, destination: Destination) -> Target:
+def _target(
+    to: Format, compression: str | None, picker: Picker, destination: Destination, force: bool
+) -> Target:
     if to == "parquet":
         from .to_parquet import ParquetTarget
 
         return ParquetTarget(picker.limits)
     if to == "images":
         return ImageTarget(destination.folder, picker)
-    return CifarTarget(picker) if to == "cifar" else RecordTarget(compression)
+    if to == "cifar":
+        return CifarTarget(picker, destination.folder, destination.storage.options, force)
+    return RecordTarget(compression)
 
 
 def _shard_count(source: Source, shard_bytes: int) -> int:
@@ -222,11 +259,3 @@ def _spooled(source: Source, scratch: str, workers: Workers, limits: Limits) -> 
     spool = RecordSource([LocalFile(path) for path in paths], workers, limits)
     spool.locate = source.locate  # type: ignore[method-assign]
     return spool
-
-
-def _write_extra(path: str, content: bytes, storage: Storage, force: bool) -> None:
-    if force or not storage.exists(path):
-        with storage.writing(path) as stream:
-            stream.write(content)
-    elif open_file(path, storage.options).read_all().split() != content.split():
-        warn(f"{shown(path)} has other names, and was left as it is", stacklevel=3)

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -17,15 +17,19 @@ from ..._storage.names import is_url
 from ..._storage.paths import PathLike, StorageOptions, open_file
 from ..._storage.places import SIDECAR_SUFFIXES, Storage, canonical, full_disk_reported, resolved, shown
 from ..._writing.shards import SHARD_ENDING, shard_names
+from ...errors import FormatError
+from .classes import Numbers
 from .to_images import IMAGE_NAME, is_image_name
 
 _VERSION = 1
+_CLASSES = ".classes.json"
 
 
 class Destination:
     """While a job is unfinished, a hidden folder beside its output holds a journal that identifies it.
 
-    A folder of images keeps a receipt, since cameras name their files much as we do.
+    A folder of images keeps a receipt, since cameras name their files much as we do. Shards of a folder
+    of images keep their classes' numbers, for the splits that follow.
     """
 
     def __init__(self, dest: PathLike, suffix: str, is_folder: bool, options: StorageOptions) -> None:
@@ -46,6 +50,28 @@ class Destination:
             return [f"{self.folder}/{self._name}{self._suffix}"]
         folder, count = self._work if self._is_folder else self.folder, count or default
         return [name + self._suffix for name in shard_names(f"{folder}/{self._name}", count)]
+
+    def converted_classes(self) -> dict[str, Numbers]:
+        """The numbers that the other conversions in this folder gave to their classes."""
+        names, found = self.storage.names_in(self.folder), {}
+        for name in names:
+            prefix = name.removeprefix(".").removesuffix(_CLASSES)
+            has_shards = name == f".{prefix}{_CLASSES}" and any(each.startswith(prefix) for each in names)
+            if has_shards and prefix != self._name:
+                receipt = self._read(f"{self.folder}/{name}")
+                if receipt.get("version") != _VERSION or not isinstance(receipt.get("classes"), dict):
+                    raise FormatError(
+                        f"{shown(self.folder)}/{name}: expected a list of classes of version {_VERSION}"
+                    )
+                found[f"{shown(self.folder)}/{prefix}"] = receipt["classes"]
+        return found
+
+    def keep_classes(self, numbers: Mapping[str, int]) -> None:
+        path = f"{self.folder}/.{self._name}{_CLASSES}"
+        if numbers and not self._is_folder:
+            self._write(path, {"version": _VERSION, "classes": numbers})
+        elif self.storage.exists(path):
+            self.storage.remove(path)
 
     @contextmanager
     def claimed(self, job: str, inputs: Sequence[File], records: int, force: bool) -> Iterator[str]:
@@ -82,12 +108,13 @@ class Destination:
         self.storage.check_marker()
         self._forget()
 
-    def _read(self, path: str) -> Any:
+    def _read(self, path: str) -> dict[str, Any]:
         with suppress(FileNotFoundError, NotADirectoryError, ValueError):
-            return json.loads(open_file(path, self.storage.options).read_all())
+            if isinstance(content := json.loads(open_file(path, self.storage.options).read_all()), dict):
+                return content
         return {}
 
-    def _write(self, path: str, content: dict[str, Any]) -> None:
+    def _write(self, path: str, content: dict[str, object]) -> None:
         with self.storage.writing(path) as stream:
             stream.write(json.dumps(content).encode())
 

@@ -58,7 +58,7 @@ class Shards:
         )
 
     def _shard(self, span: range, path: str) -> Shard:
-        return Shard(self.source.part(self._ids(span)), span.start, path)
+        return Shard(self.source.part(self._ids(span)), span, path)
 
 
 def _write(target: Target, storage: Storage, shard: Shard, progress: Progress) -> None:
@@ -69,4 +69,4 @@ def _placed(function: Callable[[Shard, Progress], Any], shard: Shard, progress: 
     try:
         return function(shard, progress)
     except RowFault as fault:
-        raise RowFault(shard.first + fault.row, fault.error) from None
+        raise RowFault(shard.span.start + fault.row, fault.error) from None

@@ -2,8 +2,9 @@
 
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,9 @@ from ..._schema.dtypes import cast
 from ..._schema.encode import frame_of
 from ..._schema.values import as_float32
 from ..._storage.files import File
+from ..._storage.names import shown
 from ..._storage.places import Storage
-from ...errors import FeatureError, FormatError
+from ...errors import CorruptRecordError, FeatureError, FormatError
 from .._examples import Example, parse_example
 
 Part = Callable[[], Iterator[bytes]]
@@ -35,6 +37,8 @@ class Source(ABC):
     """The spec that reads the records, where the source knows it."""
     skipped: Sequence[str] = ()
     classes: Sequence[str] = ()
+    numbers: Mapping[str, int] = MappingProxyType({})
+    """Of the classes, where the conversion has chosen them."""
 
     def prepare(self, scratch: str) -> None:  # noqa: B027
         """Work that precedes `part`. Files in `scratch` outlive an interruption."""
@@ -53,15 +57,21 @@ class Source(ABC):
 @dataclass(frozen=True)
 class Shard:
     part: Part
-    first: int
-    """The position of its first record in the whole output."""
+    span: range
+    """The positions of its records in the whole output."""
     path: str
 
     def payloads(self, progress: Progress) -> Iterator[bytes]:
+        number = 0
         for number, payload in enumerate(self.part(), 1):
             yield payload
             if number % 64 == 0:
                 progress(64)
+        if number != len(self.span):
+            raise CorruptRecordError(
+                f"{shown(self.path)}: expected the {len(self.span):,} records that the source states for "
+                f"it, found {number:,}"
+            )
 
     def map(self, progress: Progress, function: Callable[[Example], Any]) -> Iterator[Any]:
         """A record that `function` refuses raises `RowFault`."""

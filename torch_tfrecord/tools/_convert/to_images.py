@@ -35,7 +35,9 @@ class ImageTarget(Target):
 
     def write(self, shard: Shard, storage: Storage, progress: Progress) -> None:
         # The record's number keeps names distinct, and keeps the order within a class.
-        for number, (folder, stem, pictures) in enumerate(shard.map(progress, self._contents), shard.first):
+        for number, (folder, stem, pictures) in enumerate(
+            shard.map(progress, self._contents), shard.span.start
+        ):
             for place, picture in enumerate(pictures):
                 data = picture if isinstance(picture, bytes) else encode_image(picture.transpose(2, 0, 1))
                 suffix = (image_format(data) or "").lower().replace("jpeg", "jpg")
