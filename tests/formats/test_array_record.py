@@ -192,3 +192,47 @@ def test_a_missing_codec_gives_the_pip_line(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "zstandard", None)
     with pytest.raises(ImportError, match="pip install zstandard"):
         list(ttr.read_records(path))
+
+
+@pytest.mark.parametrize("group", [1, 4])
+def test_a_large_zstd_window_is_read(tmp_path, engine, group):
+    payloads = [bytes([n]) * 5000 for n in range(20)]
+    path = write_payloads(tmp_path / "data", payloads, f"group_size:{group},zstd:1,window_log:30")
+    assert list(ttr.TFRecordDataset(path, parse=bytes)) == payloads
+
+
+def varint(number):
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
+
+
+def chunk(records):
+    sizes = b"".join(varint(len(record)) for record in records)
+    data = b"\0" + varint(len(sizes)) + sizes + b"".join(records)
+    fields = len(data), *hashes_of([data]), len(records) << 8 | ord("r"), sum(map(len, records))
+    header = struct.pack("<4Q", *fields)
+    return struct.pack("<Q", *hashes_of([header])) + header + data
+
+
+UNKNOWN = b"\x4d\1\2\3\4" + b"\x52\2hi" + b"\x59" + bytes(8)
+SPELLINGS = {
+    "reversed": lambda fields: b"".join(fields[::-1]),
+    "unknown between": lambda fields: UNKNOWN.join([b"", *fields]),
+    "repeated": lambda fields: fields[-1][:1] + b"\x07" + b"".join(fields),
+}
+
+
+@pytest.mark.parametrize("spelled", SPELLINGS.values(), ids=SPELLINGS)
+def test_the_index_is_read_whatever_the_order_of_its_fields(tmp_path, spelled):
+    def message(*numbers):
+        return spelled([bytes([field << 3]) + varint(number) for field, number in enumerate(numbers, 1)])
+
+    original = write_payloads(tmp_path / "data", []).read_bytes()
+    first, second = chunk([b"a", b"bc"]), chunk([b"def"])
+    summary = message(1, 2, 3)
+    entries = [message(64, 3, 2), message(64 + len(first), 3, 1)]
+    footer = chunk([UNKNOWN + b"\x0a" + varint(len(summary)) + summary, *entries])
+    postscript = chunk([message(64 + len(first + second), 0x71930E704FDAE05E)] * 3)
+    blocks = original[:64] + first + second + footer, original[65536:][:24] + postscript
+    (tmp_path / "data").write_bytes(b"".join(block.ljust(65536, b"\0") for block in blocks))
+    for read in READERS:
+        assert list(read(tmp_path / "data")) == [b"a", b"bc", b"def"]

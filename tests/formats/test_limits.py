@@ -1,6 +1,7 @@
 import struct
 import subprocess
 import sys
+import tracemalloc
 import zlib
 
 import pytest
@@ -73,3 +74,16 @@ def test_limits_are_adjustable(compression, tmp_path, engine):
     with pytest.raises(ttr.LimitError, match="record 1 "):
         list(ttr.read_records(path, limits=low))
     assert list(ttr.TFRecordDataset(path, parse=bytes, limits=low, on_error="skip")) == [b"a" * 10, b"c"]
+
+
+@pytest.mark.parametrize(("wbits", "cause"), [(31, "declares"), (15, "inflated size")])
+def test_a_compressed_file_past_the_limit_is_refused_before_it_is_held(tmp_path, wbits, cause):
+    (path := tmp_path / "data").write_bytes(zlib.compress(bytes(100 << 20), 1, wbits))
+    tracemalloc.start()
+    try:
+        with pytest.raises(ttr.LimitError, match=cause):
+            ttr.FixedLengthRecordDataset(path, 1024, limits=ttr.Limits(inflated_bytes=99 << 20))
+        assert tracemalloc.get_traced_memory()[1] < (8 if cause == "declares" else 48) << 20
+    finally:
+        tracemalloc.stop()
+    assert len(ttr.FixedLengthRecordDataset(path, 1024)) == 100 << 10

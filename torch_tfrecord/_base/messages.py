@@ -56,6 +56,19 @@ def build_tensor_proto() -> Any:
     return _classes(file)["Tensor"]
 
 
+def build_array_record() -> dict[str, Any]:
+    """The messages at the end of an ArrayRecord file.
+
+    The fields of an entry are lists here, so that many entries end to end parse as one message of columns.
+    """
+    file = _new_file()
+    _add(file.message_type, "Postscript", footer_offset="uint64", magic="uint64")
+    _add(file.message_type, "Summary", version="uint32", chunks="uint64", records="uint64", options="bytes")
+    _add(file.message_type, "Metadata", summary="Summary")
+    _add(file.message_type, "Entries", offsets="int64[]", sizes="int64[]", counts="int64[]")
+    return _classes(file)
+
+
 def _new_file() -> descriptor_pb2.FileDescriptorProto:
     return descriptor_pb2.FileDescriptorProto(name="private.proto", package="tensorflow", syntax="proto3")
 

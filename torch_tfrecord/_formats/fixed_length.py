@@ -17,6 +17,9 @@ from .container import Container, Prefetcher
 from .local_prefetch import LocalPrefetcher
 from .record_spans import Frames, make_spans
 
+_HELD_UNMEASURED = 32 << 20
+"""Data that inflates beyond this and to many times its size is measured before it is held."""
+
 
 class FixedLengthStore(Container):
     """Local plain files are read as needed. Any others are held in memory."""
@@ -82,16 +85,20 @@ def uncompressed(file: File, limits: Limits) -> File:
     head = file.read(0, 4)
     if not (compression := compression_magic(head)):
         return file
-    pieces, size = [], 0
+    pieces, size, what = [], 0, f"{file.name}: the inflated size to hold in memory"
     try:
         for piece in inflate(file.chunks(), compression):
-            pieces.append(piece)
+            if not size and compression == "gzip":
+                file.check_declared_size(limits)
             size += len(piece)
-            limits.check("inflated_bytes", size, f"{file.name}: the inflated size to hold in memory")
+            limits.check("inflated_bytes", size, what)
+            if size <= max(_HELD_UNMEASURED, 16 * file.size):
+                pieces.append(piece)
     except InflateError as error:
         # Random bytes seldom inflate for long, and one stored block holds less than 64 KiB.
         is_long = size >= 64 << 10 or (size and file.size >= 64 and isinstance(error, CutShort))
         if is_long or (compression == "gzip" and head[2:3] == b"\x08" and (size or head[3:] < b"\x20")):
             raise CorruptRecordError(f"{file.name}: near byte offset {size}: {error}") from None
         return file
-    return MemoryFile(file.name, b"".join(pieces))
+    is_whole = sum(map(len, pieces)) == size
+    return MemoryFile(file.name, b"".join(pieces if is_whole else inflate(file.chunks(), compression)))

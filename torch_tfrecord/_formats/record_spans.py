@@ -53,19 +53,29 @@ class Frames:
     spans: np.ndarray
     """An int64 row of holder, start and size for each record."""
     limits: Limits
+    is_framed: bool = True
+    """Whether each span is a TFRecord frame, with CRCs still to check, or else just a payload."""
+
+    @classmethod
+    def of(cls, payloads: Sequence[Bytes], limits: Limits) -> "Frames":
+        """Payloads that are in memory."""
+        sizes = np.fromiter(map(len, payloads), np.int64, len(payloads))
+        return cls(list(payloads), make_spans(np.arange(len(sizes)), 0 * sizes, sizes), limits, False)
 
     def __len__(self) -> int:
         return len(self.spans)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Frames":
-        return Frames(self.holders, self.spans[rows], self.limits)
+        return Frames(self.holders, self.spans[rows], self.limits, self.is_framed)
 
     @property
     def native_holders(self) -> object:
         return self.holders.native if isinstance(self.holders, FileTable) else self.holders
 
     def payloads(self) -> list[bytes]:
-        """Each record's payload, with both CRCs checked."""
+        """Each record's payload, checked."""
+        if not self.is_framed:
+            return list(map(bytes, self.parts()))
         sizes = self.spans[:, 2] - FRAMING_SIZE
         if _native.core and len(self) and sizes.min() >= 0 and self.spans[:, 0].min() != TOO_LARGE:
             ends = [0, *sizes.cumsum().tolist()]

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,10 +10,12 @@ from io import BufferedIOBase
 from typing import Literal, NamedTuple
 
 from .._base.faults import FileChangedError
+from .._base.limits import Limits
 from ..errors import FormatError
 
 Bytes = bytes | bytearray | memoryview
 Reader = Callable[[int, int], bytes]
+_LARGEST_DEFLATE_RATIO = 1032
 
 
 class File(ABC):
@@ -62,6 +65,13 @@ class File(ABC):
     def read_all(self) -> bytes:
         return b"".join(self.chunks())
 
+    def check_declared_size(self, limits: Limits) -> None:
+        """For a gzip file, whose last bytes give the inflated size of its last member, modulo 4 GiB."""
+        declared = int.from_bytes(self.read(max(0, self.size - 4), 4), "little")
+        if declared <= _LARGEST_DEFLATE_RATIO * self.size:  # Or else it is cut, and inflating will say so.
+            what = f"{self.name}: the inflated size that it declares, unless it is cut short,"
+            limits.check("inflated_bytes", declared, what)
+
 
 class LocalFile(File):
     def __init__(self, path: str) -> None:
@@ -72,6 +82,8 @@ class LocalFile(File):
         self.size, self.stamp = status.st_size, _stamp_of(status)
         # Copying tools restore the modification time, but none can restore the change time.
         self.version = f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
+        if sys.platform == "win32":  # There `st_ctime` is the time of creation, which a rewrite keeps.
+            self.version += f"-{_change_time_on_windows(self.name)}"
 
     def read(self, start: int, size: int) -> bytes:
         with self.opened() as read:
@@ -130,6 +142,20 @@ class LocalFile(File):
         now = _stamp_of(status)
         # chmod alone moves the change time, and some network file systems renumber inodes.
         return now[:2] == self.stamp[:2] and (now[2] == self.stamp[2] or now[3] == self.stamp[3])
+
+
+def _change_time_on_windows(path: str) -> int:
+    """The `ChangeTime` in the file's FILE_BASIC_INFO, which `os.stat` leaves out. 0 where there is none."""
+    if sys.platform != "win32":
+        return 0
+    import ctypes
+    import msvcrt
+
+    basic_info = (ctypes.c_int64 * 5)()  # Times of creation, access, writing and change, then attributes.
+    with open(path, "rb", buffering=0) as stream:
+        handle = ctypes.c_void_p(msvcrt.get_osfhandle(stream.fileno()))
+        ctypes.windll.kernel32.GetFileInformationByHandleEx(handle, 0, basic_info, ctypes.sizeof(basic_info))
+    return basic_info[3]
 
 
 def _stamp_of(status: os.stat_result) -> tuple[int, int, int, int]:

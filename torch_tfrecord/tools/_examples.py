@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from .._base.limits import Limits
@@ -14,7 +15,9 @@ from ..errors import FeatureError, FormatError
 IMAGE_FORMATS = ("JPEG", "PNG", "WebP", "GIF", "BMP")
 AUDIO_FORMATS = ("WAV", "FLAC", "Ogg", "MP3")
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
-_TENSOR_START = re.compile(rb"\x08[\x01-\x19]\x12")  # Its dtype, then its shape.
+_TENSOR_START = re.compile(
+    rb"\x08[\x01-\x19]|[\x12\x18\x22\x2a\x32\x3a\x42\x52]"
+)  # A TensorProto's usual fields.
 
 
 class Example(NamedTuple):
@@ -64,10 +67,8 @@ def content_of(value: bytes, limits: Limits) -> str:
         return found
     if (found := audio_format(value)) and as_text(value) is None:
         return found
-    if _TENSOR_START.match(value):
-        try:
+    if _TENSOR_START.match(value) and b"\x12" in value:  # The tag of its shape.
+        with suppress(FeatureError):
             parse_tensor(memoryview(value), limits)
-        except FeatureError:
-            return "binary"
-        return "tensor"
+            return "tensor"
     return "binary" if as_text(value) is None else "text"

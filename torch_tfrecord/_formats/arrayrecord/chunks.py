@@ -1,7 +1,7 @@
 """Checks and decodes chunks, and says what is wrong with those that fail."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -137,7 +137,7 @@ def decode(chunk: Chunk, limits: Limits, *, is_index: bool = False) -> tuple[Byt
     else:
         # A size takes one byte, and one more for each 128 or more bytes of its record.
         most = header.records + min(header.decoded_size // 128, _LONGEST_VARINT * header.records)
-        sizes = varints(_decompressed(data[0], rest[:length], most))
+        sizes = _varints(_decompressed(data[0], rest[:length], most))
     is_in_bounds = len(sizes) == header.records and (sizes <= len(values)).all() and length <= len(rest)
     if not is_in_bounds or not sizes.sum() == len(values) == header.decoded_size:
         raise CorruptRecordError("the sizes of the chunk's records do not agree with its header")
@@ -160,7 +160,7 @@ def _take_varint(data: Bytes) -> tuple[int, Bytes]:
     raise CorruptRecordError("a number in the chunk is malformed")
 
 
-def varints(data: Bytes) -> np.ndarray:
+def _varints(data: Bytes) -> np.ndarray:
     """Numbers below 2**63 that lie end to end."""
     stored = np.frombuffer(data, np.uint8)
     ends = np.flatnonzero(stored < 128) + 1
@@ -172,14 +172,3 @@ def varints(data: Bytes) -> np.ndarray:
         rows = np.flatnonzero(widths >= back)
         values[rows] = values[rows] << 7 | stored[ends[rows] - back] & 127
     return values
-
-
-def fields_of(message: Bytes) -> Iterator[tuple[int, int | Bytes]]:
-    """The number and value of each field of a protobuf message that has only integers and strings."""
-    while len(message):
-        tag, message = _take_varint(message)
-        value, message = _take_varint(message)
-        if tag & 7 not in (0, 2):
-            raise CorruptRecordError("a message in the chunk is malformed")
-        yield tag >> 3, message[:value] if tag & 7 else value
-        message = message[value:] if tag & 7 else message

@@ -47,11 +47,20 @@ def _zstd(data: Bytes, size: int) -> Bytes | None:
     zstandard = _zstandard()
     with suppress(zstandard.ZstdError):
         if zstandard.frame_content_size(data) in (-1, size):
-            window = min(max(1 << 27, 2 * size), 1 << 31)  # The library's default, unless the data is larger.
-            return zstandard.ZstdDecompressor(max_window_size=window).decompress(
-                data, max_output_size=size + 1
-            )
+            decompressor = zstandard.ZstdDecompressor(max_window_size=1 << 31)
+            return decompressor.decompress(_with_window_for(data, size), max_output_size=size + 1)
     return None
+
+
+def _with_window_for(frame: Bytes, size: int) -> Bytes:
+    """The library allocates the window that a frame declares, though `size` bytes can use no more than that.
+
+    RFC 8878 puts it in byte 5, as 8 times its logarithm less 10, unless bit 5 of byte 4 is set.
+    """
+    needed = 8 * (max(27, size.bit_length()) - 10)
+    if len(frame) < 6 or frame[4] & 0x20 or frame[5] <= needed:
+        return frame
+    return b"".join([frame[:5], bytes([needed]), frame[6:]])
 
 
 def _by_cramjam(codec: int, data: Bytes, size: int) -> Bytes | None:

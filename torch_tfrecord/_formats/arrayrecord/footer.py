@@ -2,6 +2,8 @@
 
 import os
 import re
+from functools import cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +22,6 @@ _SIGNATURE = bytes.fromhex(
 )
 _MAGIC = 0x71930E704FDAE05E
 _POSTSCRIPT_BYTES = 4096
-_OFFSET, _DECODED_SIZE, _RECORDS = 1 << 3, 2 << 3, 3 << 3  # The tags in a chunk's entry.
 
 
 class NoIndexError(CorruptRecordError, FormatError):
@@ -62,12 +63,12 @@ def _from_footer(read: Reader, size: int, limits: Limits) -> ChunkList:
     offset = _footer_offset(read, size, limits)
     try:
         footer = _chunk_at(read, offset, size - BLOCK)
-        summary, entries = _split_footer(footer, limits)
-        starts, sizes, counts = _columns(entries)
+        summary, entries, entry_sizes = _split_footer(footer, limits)
+        starts, sizes, counts = _columns(entries, entry_sizes)
         bounds = np.append(starts, offset)
         rooms = np.diff(bounds)
         is_in_order = bounds[0] >= len(_SIGNATURE) and (rooms >= np.maximum(counts, CHUNK_HEADER)).all()
-        if not is_in_order or (len(starts), counts.sum()) != (summary.get(2, 0), summary.get(3, 0)):
+        if not is_in_order or (len(starts), counts.sum()) != (summary.chunks, summary.records):
             raise CorruptRecordError("its chunks do not add up")
     except (FileChangedError, LimitError):
         raise
@@ -75,7 +76,7 @@ def _from_footer(read: Reader, size: int, limits: Limits) -> ChunkList:
         raise CorruptRecordError(
             f"the ArrayRecord index at byte offset {offset} is damaged: {error}"
         ) from None
-    if isinstance(options := summary.get(4), bytes) and b"transpose:true" in options:
+    if b"transpose:true" in summary.options:
         raise FormatError(chunks.TRANSPOSED_REFUSAL)
     kept = counts > 0
     return ChunkList(bounds[np.append(kept, True)], counts[kept], sizes[kept], codecs.NAMES[footer.data[0]])
@@ -86,9 +87,9 @@ def _footer_offset(read: Reader, size: int, limits: Limits) -> int:
         try:
             postscript = chunks.open_chunk(read(size - BLOCK, _POSTSCRIPT_BYTES), size - BLOCK)
             values, _ = chunks.decode(postscript, Limits(inflated_bytes=_POSTSCRIPT_BYTES), is_index=True)
-            fields = dict(chunks.fields_of(values))
-            if fields.get(2) == _MAGIC and isinstance(offset := fields.get(1), int) and offset < size - BLOCK:
-                return offset
+            fields = _parsed("Postscript", values)  # Its three copies merge into one.
+            if fields.magic == _MAGIC and fields.footer_offset < size - BLOCK:
+                return fields.footer_offset
         except FileChangedError:
             raise
         except TFRecordError:
@@ -105,30 +106,50 @@ def _chunk_at(read: Reader, offset: int, end: int) -> Chunk:
     return chunks.open_chunk(stored[:size] if size <= len(stored) else read(offset, size), offset)
 
 
-def _split_footer(footer: Chunk, limits: Limits) -> tuple[dict[int, Any], Bytes]:
-    """The fields of the summary, which are 1 version, 2 chunks, 3 records and 4 options. Then the entries."""
+def _split_footer(footer: Chunk, limits: Limits) -> tuple[Any, Bytes, np.ndarray]:
+    """The file's summary, then the chunks' entries end to end, and the size of each."""
     values, sizes = chunks.decode(footer, limits, is_index=True)
     first = int(sizes[:1].sum())
-    summary = dict(chunks.fields_of(bytes(values[:first]))).get(1)
-    if not isinstance(summary, bytes):
+    metadata = _parsed("Metadata", values[:first])
+    if not metadata.HasField("summary"):
         raise CorruptRecordError("it has no summary")
-    fields = dict(chunks.fields_of(summary))
-    if fields.get(1) != 1:
+    if metadata.summary.version != 1:
         raise FormatError("expected version 1 of ArrayRecord, found another")
-    return fields, values[first:]
+    return metadata.summary, values[first:], sizes[1:]
 
 
-def _columns(entries: Bytes) -> list[np.ndarray]:
-    """Every field of an entry is an integer, so the entries together are tags and values in turn."""
-    numbers = chunks.varints(entries)
-    tags, values = numbers[::2], numbers[1::2]
-    if len(numbers) % 2 or (tags & 7).any() or (tags[:1] != _OFFSET).any():
+def _columns(entries: Bytes, sizes: np.ndarray) -> np.ndarray:
+    """A row each of the chunks' offsets, decoded sizes and record counts."""
+
+    def lists_in(part: Bytes) -> tuple[Any, ...]:
+        found = _parsed("Entries", part)
+        return found.offsets, found.sizes, found.counts
+
+    lists = lists_in(entries)
+    if all(len(values) == len(sizes) for values in lists):
+        columns = np.array([values[:] for values in lists], np.int64)
+    else:  # Some entry lacks a field, which then is 0, or repeats one, and then the last counts.
+        each = (lists_in(entries[start:end]) for start, end in pairwise([0, *sizes.cumsum().tolist()]))
+        columns = np.array([[own[-1] if own else 0 for own in entry] for entry in each], np.int64).T
+    if columns.min(initial=0) < 0:
         raise CorruptRecordError("an entry is malformed")
-    rows = (tags == _OFFSET).cumsum() - 1
-    columns = np.zeros((3, np.count_nonzero(tags == _OFFSET)), np.int64)
-    for column, tag in zip(columns, (_OFFSET, _DECODED_SIZE, _RECORDS)):
-        column[rows[tags == tag]] = values[tags == tag]
-    return list(columns)
+    return columns
+
+
+def _parsed(name: str, data: Bytes) -> Any:
+    from google.protobuf.message import DecodeError
+
+    try:
+        return _messages()[name].FromString(bytes(data))
+    except DecodeError:
+        raise CorruptRecordError("a message in the chunk is malformed") from None
+
+
+@cache
+def _messages() -> dict[str, Any]:
+    from ..._base.messages import build_array_record
+
+    return build_array_record()
 
 
 def _from_headers(read: Reader, file: File, limits: Limits) -> ChunkList:
@@ -168,7 +189,7 @@ def _is_footer(read: Reader, offset: int, end: int, file: File, limits: Limits) 
         pass
     try:
         chunk = _chunk_at(read, offset, end)
-        return _split_footer(chunk, limits)[0].get(2, 0) == chunk.header.records - 1
+        return _split_footer(chunk, limits)[0].chunks == chunk.header.records - 1
     except FileChangedError:
         raise
     except TFRecordError:

@@ -1,12 +1,16 @@
-"""Azure Blob Storage through adlfs. Each range names the version that it wants."""
+"""Azure Blob Storage, through the client that adlfs sets up. Each range names the version that it wants.
+
+Requests go to the client itself, since adlfs cannot turn off its retries, which would multiply ours.
+"""
 
 from collections.abc import Coroutine
 from typing import Any
 
 from azure.core import MatchConditions
 from azure.core.exceptions import ClientAuthenticationError, HttpResponseError
+from azure.storage.blob import BlobProperties
 
-from .driver import Driver, Stat
+from .driver import Driver, Listing, Stat
 from .retrying import BadStatus, Changed
 from .urls import Url
 
@@ -17,14 +21,30 @@ class AzureDriver(Driver):
         "Storage Blob Data Contributor"
     )
 
-    def _connect(self, url: Url, settings: dict[str, Any]) -> Any:
-        fs = super()._connect(url, settings)
-        # adlfs passes no option on, and the client's own retries, 15 s apart, would multiply ours.
-        fs.service_client._config.retry_policy.total_retries = 0
-        return fs
-
     def place(self) -> object:
         return self._fs.service_client.url.partition("?")[0]
+
+    def stat(self, url: Url) -> Stat | None:
+        container, blob, version = self._fs.split_path(self._path(url))
+        if not blob or url.path.endswith("/"):
+            return None
+        client = self._fs.service_client.get_blob_client(container, blob)
+        return _stat_of(self._wait(client.get_blob_properties(version_id=version, retry_total=0)))
+
+    def list(self, url: Url) -> Listing:
+        container, folder, _ = self._fs.split_path(self._path(url))
+        listing, prefix = Listing({}, []), f"{folder.rstrip('/')}/" if folder else ""
+
+        async def walk() -> None:
+            client = self._fs.service_client.get_container_client(container)
+            async for item in client.walk_blobs(prefix or None, include=["metadata"], retry_total=0):
+                if (name := item.name[len(prefix) :]).endswith("/"):
+                    listing.folders.append(name[:-1])
+                elif name and (stat := _stat_of(item)):
+                    listing.files[name] = stat
+
+        self._wait(walk(), 64 << 20)
+        return listing
 
     def read_into(self, url: Url, stat: Stat, start: int, buffer: memoryview) -> int:
         container, blob, version = self._fs.split_path(self._path(url))
@@ -37,6 +57,7 @@ class AzureDriver(Driver):
                 etag=f'"{stat.tag}"',
                 match_condition=MatchConditions.IfNotModified,
                 decompress=False,
+                retry_total=0,
             )
             return await download.readall()
 
@@ -56,3 +77,10 @@ class AzureDriver(Driver):
             if isinstance(error, ClientAuthenticationError):
                 raise PermissionError('none were found; a public container needs {"anon": True}') from None
             raise
+
+
+def _stat_of(blob: BlobProperties) -> Stat | None:
+    """None for the empty blob that marks a folder."""
+    metadata = {name.lower(): value for name, value in (blob.metadata or {}).items()}
+    is_folder = "true" in (metadata.get("hdi_isfolder"), metadata.get("is_directory"))
+    return None if is_folder else Stat(blob.size, blob.etag.strip('"'))

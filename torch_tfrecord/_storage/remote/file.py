@@ -17,7 +17,7 @@ from ..._base.faults import FileChangedError
 from ..._base.limits import DEFAULT_LIMITS
 from ...errors import CorruptRecordError
 from ..cache_folder import digest_of
-from ..files import File
+from ..files import File, MemoryFile
 from ..names import without_secrets
 from .driver import Driver, Listing, Stat
 from .retrying import Changed
@@ -94,6 +94,7 @@ class RemoteFile(File):
         stored = super().read_all()
         if not self._stat.is_gzip_encoded:
             return stored
+        MemoryFile(self.name, stored).check_declared_size(DEFAULT_LIMITS)
         try:  # `gcloud storage cp -Z` encodes a folder's JSON and text too.
             with gzip.open(io.BytesIO(stored)) as stream:
                 content = stream.read(DEFAULT_LIMITS.inflated_bytes + 1)

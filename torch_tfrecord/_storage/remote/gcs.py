@@ -1,10 +1,15 @@
-"""Cloud Storage's JSON API, on gcsfs's session and credentials.
+"""Cloud Storage's JSON API, with gcsfs's credentials.
 
 gcsfs's own reads ask three times for a range, need the right to list, inflate gzip-encoded objects, and retry
 under our retries. Its default class also starts gRPC, which does not survive a fork.
 """
 
+import asyncio
+import atexit
+import os
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
@@ -17,18 +22,17 @@ from .retrying import BadStatus, Changed, timeout
 from .urls import Url
 
 
-class _Unretried(GCSFileSystem):
-    _request = GCSFileSystem._request.__wrapped__
-
-
 class GcsDriver(Driver):
     needs = (
         ". Reading needs storage.objects.get, a folder or a glob storage.objects.list, and writing "
         "storage.objects.create and storage.objects.delete"
     )
 
+    _session: aiohttp.ClientSession | None = None
+
     def _connect(self, url: Url, settings: dict[str, Any]) -> Any:
-        return _Unretried(**{**_Unretried._get_kwargs_from_urls(url.text), **settings})
+        names_a_version = bool(re.search(r"(#|\?generation=)\d+$", url.text))
+        return GCSFileSystem(**{"version_aware": names_a_version, **settings})
 
     def place(self) -> object:
         return self._fs.base
@@ -55,7 +59,7 @@ class GcsDriver(Driver):
         # Unless gzip is accepted, the store inflates such an object and ignores the range.
         encoding = "gzip" if stat.is_gzip_encoded else "identity"
         headers = {"Range": f"bytes={start}-{start + len(buffer) - 1}", "Accept-Encoding": encoding}
-        address, headers = self._fs.url(self._path(url)), self._fs._get_headers(headers)
+        address, headers = self._fs.url(self._path(url)), self._authorised(headers)
 
         async def read() -> int:
             query = {"ifGenerationMatch": stat.tag or None}
@@ -67,7 +71,7 @@ class GcsDriver(Driver):
         return self._wait(read(), len(buffer))
 
     def _json(self, path: str, **query: str | None) -> Any:
-        headers = self._fs._get_headers(None)  # Here, since renewing a token would hold up the event loop.
+        headers = self._authorised({})
 
         async def get() -> Any:
             async with await self._get(self._fs.base + path, headers, query) as response:
@@ -75,13 +79,25 @@ class GcsDriver(Driver):
 
         return self._wait(get(), 8 << 20)
 
+    def _authorised(self, headers: dict[str, str]) -> dict[str, str]:
+        """Never called on the event loop, which renewing a token would hold up."""
+        self._fs.credentials.apply(headers)
+        return headers
+
     async def _get(
         self, address: str, headers: Mapping[str, str], query: Mapping[str, str | None], **options: Any
     ) -> aiohttp.ClientResponse:
-        session = await self._fs._set_session()
+        if self._session is None:
+            self._session = aiohttp.ClientSession(**self._fs.session_kwargs)
+            atexit.register(self._close, os.getpid())
         limits = aiohttp.ClientTimeout(sock_connect=timeout(), sock_read=timeout())
-        parameters = self._fs._get_params(query)
-        response = await session.get(address, headers=headers, params=parameters, timeout=limits, **options)
+        payer = self._fs.project if self._fs.requester_pays is True else self._fs.requester_pays
+        fields = {
+            name: value
+            for name, value in {**query, "userProject": payer or None}.items()
+            if value is not None
+        }
+        response = await self._session.get(address, headers=headers, params=fields, timeout=limits, **options)
         if response.status in (200, 206):
             return response
         async with response:
@@ -89,6 +105,12 @@ class GcsDriver(Driver):
         if response.status in (412, 416):
             raise Changed
         raise BadStatus(response.status, 'the bucket needs {"requester_pays": True}' * wants_payer)
+
+    def _close(self, owner: int) -> None:
+        """Or aiohttp complains at exit. A forked child has no loop to close its parent's session on."""
+        if self._session and os.getpid() == owner:
+            with suppress(TimeoutError):
+                asyncio.run_coroutine_threadsafe(self._session.close(), self._loop).result(1)
 
     def _call(self, method: str, *args: Any, size: int = 0, **kwargs: Any) -> Any:
         try:
