@@ -118,8 +118,9 @@ def test_other_payloads_name_parse(entry, features, corpus, engine):
 
 
 def test_exports_that_differ_in_kind_read_exactly(corpus):
-    dataset = ttr.TFRecordDataset(corpus / "taxi-gzip-tfx", ["dropoff_census_tract"])
-    first = next(ttr.read_records(corpus / "taxi-gzip-tfx"))
+    files = sorted((corpus / "taxi-gzip-tfx").iterdir())  # One shard each of two exports.
+    dataset = ttr.TFRecordDataset(files, ["dropoff_census_tract"])
+    first = next(ttr.read_records(files))
     expected = proto.Example.FromString(first).features.feature["dropoff_census_tract"].int64_list.value
     assert next(iter(dataset))["dropoff_census_tract"].tolist() == list(expected)
 
@@ -139,7 +140,7 @@ def test_real_cifar_record(entry, corpus, engine):
 
 def test_real_images_repacked_as_cifar(corpus, tmp_path, engine):
     features = {"image": ttr.ImageFeature(32), "label": ttr.FixedLenFeature((), "uint8")}
-    (batch,) = ttr.TFRecordDataset(corpus / "cifar10-real-png-tfx", features).batch(256)
+    (batch,) = ttr.TFRecordDataset(corpus / "cifar10-real-png-tfx" / "*", features).batch(256)
     np.column_stack([batch["label"], batch["image"].flatten(1)]).tofile(tmp_path / "real.bin")
     ((images, labels),) = ttr.Loader(ttr.CifarBinaryDataset(tmp_path / "real.bin"), 256)
     assert len(images) == 256
