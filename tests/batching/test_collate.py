@@ -54,8 +54,8 @@ def test_channels_last():
     assert batch.equal(IMAGES) and batch.is_contiguous(memory_format=torch.channels_last)
 
 
-def test_statistics_for_another_range_warn():
-    with pytest.warns(UserWarning, match="scale=1/255"):
+def test_statistics_for_another_range_are_refused():
+    with pytest.raises(ValueError, match="scale=1/255"):
         ttr.Collate(mean=MEAN, std=STD)(list(IMAGES))
 
 

@@ -1,6 +1,5 @@
 """A field keeps its way of batching through the user's functions."""
 
-import numpy as np
 import pytest
 import torch
 from support import plain, write
@@ -45,8 +44,15 @@ def test_padding_is_kept(batches, verb):
     assert all(isinstance(batch, torch.Tensor) for batch in found)
 
 
-def test_a_map_to_one_length_gives_a_stack(batches):
-    found = batches(lambda t: t if len(t) == 3 else pad(t, (0, 3 - len(t))), ttr.VarLenFeature("int64"))
+def test_a_map_to_one_length_gives_a_tensor_only_with_a_pad(batches):
+    def to_three(tokens):
+        return pad(tokens, (0, 3 - len(tokens)))
+
+    first, *others = batches(to_three, ttr.VarLenFeature("int64"))
+    assert all(isinstance(batch, ttr.Ragged) for batch in (first, *others))
+    with pytest.raises(TypeError, match="pad=0"):
+        torch.nn.Embedding(9, 2)(first)
+    found = batches(to_three, ttr.VarLenFeature("int64", pad=0))
     assert [(type(batch), batch.shape) for batch in found] == [(torch.Tensor, (2, 3))] * 3
 
 
@@ -61,7 +67,7 @@ def test_a_form_that_no_longer_fits_is_dropped(batches):
 @pytest.mark.parametrize("make", [ttr.Loader, stock])
 def test_images_of_any_size_stay_a_list_until_a_map_resizes_them(make, tmp_path):
     features = {"image": ttr.ImageFeature()}
-    records = [{"image": np.zeros((3, size, 4), np.uint8)} for size in (4, 4, 5, 6)]
+    records = [{"image": torch.zeros(3, size, 4, dtype=torch.uint8)} for size in (4, 4, 5, 6)]
     dataset = ttr.TFRecordDataset(write(tmp_path / "data", records, features), features)
     cast = dataset.map(lambda sample: {"image": sample["image"].float()})
     assert [type(batch["image"]) for batch in make(cast, 2)] == [list, list]

@@ -98,11 +98,48 @@ def test_lengths_come_from_the_header_alone(tmp_path):
     assert dataset.lengths("x").tolist() == [len(LEVELS)]
 
 
-def test_files_that_differ_in_rate_or_channels(tmp_path):
-    path = stored(tmp_path, [encoded("WAV", LEVELS[:3]), encoded("WAV", LEVELS[:4, 0], 8000)])
-    with pytest.warns(UserWarning, match="8000 Hz and of 16000 Hz"):
-        (batch,) = ttr.TFRecordDataset(path, {"x": ttr.AudioFeature(mono=False)}).batch(2)
-    assert [row.shape for row in batch["x"]] == [(3, 2), (4, 1)]
+def test_files_of_two_rates_are_refused_however_they_are_read(tmp_path):
+    path = stored(tmp_path, [encoded("WAV", LEVELS[:3], rate) for rate in (RATE, RATE, 8000)])
+    dataset = ttr.TFRecordMapDataset(path, {"x": ttr.AudioFeature()})
+    assert dataset.features == SPEC and len(dataset[1]["x"]) == 3
+    for read in (lambda: dataset[2], lambda: list(dataset.skip(2).batch(1)), lambda: dataset.lengths("x")):
+        with pytest.raises(ttr.FeatureError, match=r"record 2 .*16000 Hz, found 8000 Hz"):
+            read()
+    with pytest.raises(ttr.FeatureError, match=r"payload 2: .*found 8000 Hz"):
+        ttr.parse_examples(ttr.read_records(path), {"x": ttr.AudioFeature()})
+    assert len(list(dataset.with_features({"x": ttr.AudioFeature(sample_rate="any")}))) == 3
+
+    slow = write(tmp_path / "slow", [{"x": encoded("WAV", LEVELS[:3], 8000)}])
+    parts = [dataset.take(2), ttr.TFRecordMapDataset(slow, {"x": ttr.AudioFeature()})]
+    with pytest.raises(ValueError, match="16000 Hz and of 8000 Hz"):
+        ttr.concatenate(parts)
+    assert len(ttr.concatenate([parts[0], parts[1].map(lambda s: {"x": s["x"].repeat_interleave(2)})])) == 3
+
+
+def test_files_that_differ_in_channels_share_no_batch(tmp_path):
+    path = stored(tmp_path, [encoded("WAV", LEVELS[:3]), encoded("WAV", LEVELS[:4, 0])])
+    dataset = ttr.TFRecordDataset(path, {"x": ttr.AudioFeature(mono=False)})
+    assert [sample["x"].shape for sample in dataset] == [(3, 2), (4, 1)]
+    with pytest.raises(ttr.FeatureError, match="mono=True"):
+        list(dataset.batch(2))
+
+
+@pytest.mark.parametrize(
+    "format", sorted(soundfile.available_formats().keys() - {"RAW", "SD2", "MP3", "OGG"})
+)
+@pytest.mark.parametrize("endian", ["FILE", "BIG", "LITTLE"])
+def test_no_container_that_states_its_length_passes_cut(tmp_path, format, endian):
+    if not soundfile.check_format(format, "PCM_16", endian):
+        pytest.skip("the format has no such form")
+    file = encoded(format, LEVELS[:, 0], endian=endian, subtype="PCM_16")
+    if format in ("AVR", "HTK", "MAT4", "MAT5", "MPC2K", "SDS", "SVX", "VOC"):
+        with pytest.raises(ttr.FeatureError, match="convert it to FLAC"):
+            decoded(tmp_path, file)
+        return
+    assert np.array_equal(decoded(tmp_path, file), LEVELS[:, 0] / 32768)
+    for size in () if format in ("IRCAM", "PAF", "PVF") else (len(file) // 2, len(file) - 2):
+        with pytest.raises(ttr.FeatureError, match=r"cut|other bytes"):
+            decoded(tmp_path, file[:size])
 
 
 BAD = {

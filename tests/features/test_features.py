@@ -67,7 +67,7 @@ ROUND_TRIPS = [
     (ImageFeature(mode=None), [noise(1, 4, 5, dtype=torch.uint16), noise(4, 2, 2)]),
     (TensorFeature(), [noise(2, 3, dtype=torch.bfloat16)] * 2),
     (TensorFeature(), tensors(torch.bool, True, False)),
-    (TensorFeature(), [noise(n, 2, dtype=torch.float64) for n in (0, 2)]),
+    (TensorFeature(shape=(-1, 2)), [noise(n, 2, dtype=torch.float64) for n in (0, 2)]),
     (TensorFeature(), [[[b"a\0"], [b""]], b"scalar"]),
     (FeatureList(FixedLenFeature((2,), "int8")), [noise(n, 2, dtype=torch.int8) for n in (3, 0, 1)]),
     (FeatureList(FixedLenFeature((), "float32"), pad=7), tensors(torch.float32, [1, 2], [3])),
@@ -128,7 +128,7 @@ def test_defaults_cover_absent_unset_and_empty(tmp_path):
     ]
     assert batch_of(tmp_path, FixedLenFeature((), "str", "none"), [None, "a", []]) == ["none", "a", "none"]
     assert batch_of(tmp_path, FixedLenFeature((), "bytes", ""), [None, "a"]) == [b"", b"a"]
-    assert batch_of(tmp_path, FixedLenFeature((), "float32", float("nan")), [None]).isnan().all()
+    assert batch_of(tmp_path, FixedLenFeature((), "float32", float("nan")), [None, []]).isnan().all()
 
 
 def test_variable_lengths(tmp_path):

@@ -6,7 +6,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from support import plain, write_mixed
+from support import plain, write, write_mixed
 from tfds_support import group, make, sequence, tensor
 
 import torch_tfrecord as ttr
@@ -72,7 +72,9 @@ def test_defaults_and_pads_are_values_like_any_other(read):
     left = ttr.VarLenFeature("str", pad=ttr.Pad("<pad>", length=2, side="left"))
     assert read([["a"]], ids(left)) == [[2, 0]]
     assert read([["a"], []], ids(WORDS, pad=-1)) == [[0], [-1]]
-    assert read([None], ttr.HashedFeature(ttr.FixedLenFeature((), "bytes", b""), PRIME)) == [BUCKETS[0]]
+    assert (
+        read([None, []], ttr.HashedFeature(ttr.FixedLenFeature((), "bytes", b""), PRIME)) == [BUCKETS[0]] * 2
+    )
     with pytest.raises(ValueError, match="not in the vocabulary"):
         ids(pair, oov_buckets=0)
 
@@ -107,12 +109,12 @@ def test_records_that_do_not_fit(read, value, message):
 @pytest.mark.parametrize("start", ["", "\ufeff"])
 @pytest.mark.parametrize(("between", "end"), [("\n", ""), ("\n", "\n\n"), ("\r\n", "\r\n"), ("\r", "\r")])
 def test_vocabulary_files_as_they_are_saved(tmp_path, read, start, between, end):
-    words = ["é", " a", "\u2028", "b c"]
+    words = ["é", " a", "\u2028", "a"]
     (path := tmp_path / "語彙 [1].TXT").write_bytes((start + between.join(words) + end).encode())
     spec = ttr.VocabularyFeature(WORDS, path)
     path.unlink()
     assert spec.vocabulary == tuple(words)
-    assert read([[*words, "a"]], pickle.loads(pickle.dumps(spec))) == [[0, 1, 2, 3, 4]]
+    assert read([[*words, "b"]], pickle.loads(pickle.dumps(spec))) == [[0, 1, 2, 3, 4]]
     assert eval(repr(spec), vars(ttr)) == spec
 
 
@@ -123,6 +125,16 @@ def test_vocabulary_files_as_they_are_saved(tmp_path, read, start, between, end)
         ("a\nb".encode("utf-16"), "str", "expected UTF-8"),
         (b"a\nb\na\n", "str", "'a' more than once"),
         (b"\n", "str", "is empty"),
+        (b"a\nb \n", "str", "line 2 begins or ends with a space"),
+        (b"a\t3\nb\t2\n", "str", "line 1 holds a tab"),
+        (b"word,count\na,3\nb,2\n", "str", "line 2 has a number after"),
+        (b"a 3\nb 2\n", "str", "line 1 has a number after"),
+        (b"0 a\n1 b\n", "str", "line 1 has a number before"),
+        (b'"a",\n"b"\n', "str", "line 1 is in quotes"),
+        (b"a,b,c", "str", "line 1 is the only one"),
+        (b'[\n  "a",\n  "b"\n]', "str", "line 1 begins JSON"),
+        (b'{"a": 0}', "str", "line 1 begins JSON"),
+        ("a\nb".encode("utf-16-le"), "str", "line 1 holds a NUL|UTF-16"),
         (b"1\nb\n", "int64", "line 2 is no integer"),
         (b"1\n01\n", "int64", "1 more than once"),
         (b"9" * 20, "int64", "do not fit int64"),
@@ -132,6 +144,33 @@ def test_unclear_vocabulary_files_are_refused(tmp_path, content, dtype, message)
     (tmp_path / "words").write_bytes(content)
     with pytest.raises((ValueError, ttr.FormatError), match=f"words.*{message}"):
         ttr.VocabularyFeature(ttr.VarLenFeature(dtype), tmp_path / "words")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["[PAD]", "[UNK]", "##s"],
+        ["class 1", "class 2", "class 3"],
+        ["Route 66", "New York"],
+        ["1", "2.5", "1,000"],
+        ['"', "'", "{"],
+    ],
+)
+def test_entries_that_only_look_odd_are_read(tmp_path, words):
+    (tmp_path / "words").write_text("\n".join(words))
+    assert ttr.VocabularyFeature(WORD, tmp_path / "words").vocabulary == tuple(words)
+
+
+def test_large_vocabularies_that_differ_give_a_short_error(tmp_path):
+    path, words = write(tmp_path / "data", [{"x": ["w1", "w2"]}]), [f"w{n}" for n in range(20_000)]
+    same, alike, other = (
+        ttr.TFRecordDataset(path, {"x": ttr.VocabularyFeature(WORDS, own)})
+        for own in (words, words, words[1:])
+    )
+    assert [s["x"].tolist() for s in ttr.concatenate([same, alike]).pack({"x": 4})] == [[1, 2, 1, 2]]
+    with pytest.raises(ttr.FeatureError, match="one spec") as caught:
+        ttr.concatenate([same, other]).pack({"x": 4})
+    assert len(str(caught.value)) < 800
 
 
 def test_wrong_arguments():

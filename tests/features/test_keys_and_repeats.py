@@ -1,7 +1,5 @@
 """`key=`, RepeatedFeature, `parse_examples`, and specs or payloads of the wrong kind."""
 
-import warnings
-
 import numpy as np
 import pytest
 import torch
@@ -125,13 +123,11 @@ def test_parse_examples_gives_the_datasets_batch(tmp_path):
         (ttr.FeatureList(NUMBER), ttr.FixedLenFeature((), "int64", 0), "in a FeatureList"),
     ],
 )
-def test_a_key_in_the_other_half_of_the_record_warns_once(tmp_path, stored, spec, advice):
+def test_a_key_in_the_other_half_of_the_record_is_refused(tmp_path, stored, spec, advice):
     path = write(tmp_path / "data", [{"x": None}] * 2 + [{"x": [1, 2]}] * 20, {"x": stored})
-    with pytest.warns(UserWarning, match=f"feature 'x' is .*{advice}") as caught:
+    with pytest.raises(ttr.FeatureError, match=f"feature 'x' is .*{advice}"):
         list(ttr.TFRecordDataset(path, {"x": spec}).batch(2))
-    assert len(caught) == 1
-    with warnings.catch_warnings(action="error"):
-        list(ttr.TFRecordDataset(path, {"x": stored, "absent": spec}).batch(2))
+    assert len(list(ttr.TFRecordDataset(path, {"x": stored}))) == 22
 
 
 @pytest.mark.parametrize("payload", ["0a04 1001 1802 1807", "0807 1204 1001 1802", "1807 2202 6162"])
@@ -139,4 +135,4 @@ def test_a_key_in_the_other_half_of_the_record_warns_once(tmp_path, stored, spec
 def test_other_messages_are_not_empty_examples(tmp_path, payload, features):
     with pytest.raises(ttr.FormatError, match="parse="):
         list(ttr.TFRecordDataset(write(tmp_path / "data", [bytes.fromhex(payload)]), features))
-    assert len(list(ttr.TFRecordDataset(write(tmp_path / "empty", [b"", b"\n\0"]), features))) == 2
+    assert len(list(ttr.TFRecordDataset(write(tmp_path / "empty", [b"", b"\n\0"])))) == 2

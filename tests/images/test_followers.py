@@ -93,7 +93,12 @@ BAD = {
 @pytest.mark.parametrize("case", BAD)
 def test_bad_input_is_located_and_can_be_skipped(tmp_path, engine, case):
     record, features, message = BAD[case]
-    records = [{"image": blank()}, {"image": blank()}, {"image": blank(), **record}, {"image": blank()}]
+    records = [
+        {"image": blank(), "d": []},
+        {"image": blank()},
+        {"image": blank(), **record},
+        {"image": blank()},
+    ]
     with pytest.raises(ttr.FeatureError, match=f"data: record 2 at byte offset .*feature .*{message}"):
         list(read(tmp_path, records, IMAGE | features).batch(4))
     dataset = ttr.TFRecordDataset(tmp_path / "data", IMAGE | features, on_error="skip")
@@ -199,10 +204,9 @@ def test_masks_are_written_and_read_back(tmp_path, engine, most, dtype, expected
         write(tmp_path / "bad", [{"mask": [[-1]]}], features)
 
 
-def test_normalising_a_mask_that_is_read_as_an_image_gets_a_warning(tmp_path):
+def test_normalising_a_mask_that_is_read_as_an_image_leaves_it_alone(tmp_path):
     features = {"image": ttr.ImageFeature(4), "classes": ttr.ImageFeature(4, mode=None)}
     dataset = read(tmp_path, [{"image": blank(), "classes": encoded(np.uint8([[2]]))}], features)
-    with pytest.warns(UserWarning, match="images="):
-        list(dataset.batch(1, collate_fn=ttr.Collate(scale=1 / 255)))
-    (batch,) = dataset.batch(1, collate_fn=ttr.Collate(scale=1 / 255, images="image"))
-    assert batch["classes"].unique().tolist() == [2]
+    for images in None, "image":
+        (batch,) = dataset.batch(1, collate_fn=ttr.Collate(scale=1 / 255, images=images))
+        assert batch["classes"].unique().tolist() == [2] and batch["image"].dtype == torch.float32

@@ -80,7 +80,7 @@ def test_all_real_metadata_round_trips(corpus, tmp_path, engine):
         folder = make(tmp_path / file.stem, json.loads(file.read_text()), [b""] * 2)
         features = open_folder(folder).features
         records = [
-            {key: made_up(spec._describe(), rng) for key, spec in flat(features).items()} for _ in range(2)
+            {key: made_up(str(spec._type), rng) for key, spec in flat(features).items()} for _ in range(2)
         ]
         write(shard(folder), records, features)
         dataset = ttr.load_tfds(folder)

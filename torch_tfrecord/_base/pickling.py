@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from dataclasses import MISSING, fields
 from functools import cache
 from importlib import import_module
 from importlib.machinery import ModuleSpec
@@ -77,6 +78,24 @@ def rebuild(name: str, arguments: dict[str, Any]) -> Any:
 
 
 rebuild.__module__ = _PACKAGE
+
+
+def as_code(value: Any) -> str:
+    """The call that makes a dataclass's value, without the arguments that have their defaults."""
+    shown = [
+        _literal(given) if each.default is MISSING and not each.kw_only else f"{each.name}={_literal(given)}"
+        for each in sorted(
+            fields(value), key=lambda each: (each.kw_only, each.kw_only and each.name == "key")
+        )
+        if repr(given := getattr(value, each.name)) != repr(each.default)
+    ]
+    return f"{type(value).__name__}({', '.join(shown)})"
+
+
+def _literal(value: object) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_literal, value))}]"
+    return f"float('{value}')" if isinstance(value, float) and value - value != 0 else repr(value)
 
 
 def allow_in_checkpoints(value: Any) -> None:

@@ -1,16 +1,17 @@
 """Batches whose images stay uint8 until they reach their device, where they are a quarter of the bytes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
-from .._schema.columns import Columns, Groups, Images, Items
+from .._schema.columns import Groups
+from .._schema.field_type import FieldType
 from .collate import Collate
 from .pixels import UNCHANGED, PixelFormat
 from .ragged import Ragged
-from .tensors import to_batch
-from .trees import map_leaves
+from .tensors import Array, Gathered, to_batch
 
 _INTERLEAVED = PixelFormat(channels_last=True)
 
@@ -40,26 +41,25 @@ class DeferringCollate(Collate):
         vars(self).update(vars(collate))
         self._original = collate
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: object) -> tuple:
         return DeferringCollate, (self._original,)
 
-    def _converted(self, columns: Columns) -> Any:
-        return super()._converted(map_leaves(self._deferred, columns))
-
-    def _deferred(self, column: Any) -> Any:
+    def _pixels(self, column: Gathered, field: FieldType, convert: PixelFormat) -> object:
         inner = column
-        while isinstance(inner, Groups) and inner.pad is None:  # Padding comes after normalisation.
+        while isinstance(inner, Groups):
             inner = inner.values
-        is_list = isinstance(inner, Items) and inner.is_image
-        arrays = inner.arrays if is_list else [inner.array] if isinstance(inner, Images) else []
-        if not arrays or not all(str(array.dtype).endswith("uint8") for array in arrays):
-            return column
+        arrays = inner if isinstance(inner, list) else [inner]
+        are_bytes = all(isinstance(each, Array) and str(each.dtype).endswith("uint8") for each in arrays)
+        if field.has_pad or not arrays or not are_bytes:  # Padding comes after normalisation.
+            return to_batch(column, field, convert)
         # Whichever layout the pixels have already, so that the processor need not move them.
         strides = arrays[0].stride() if isinstance(arrays[0], torch.Tensor) else arrays[0].strides
-        return DeferredImages(to_batch(column, _INTERLEAVED if strides[-3] == 1 else UNCHANGED), self._format)
+        return DeferredImages(
+            to_batch(column, field, _INTERLEAVED if strides[-3] == 1 else UNCHANGED), convert
+        )
 
 
-def _each(function: Any, images: Any) -> Any:
+def _each(function: Callable[[torch.Tensor], torch.Tensor], images: Any) -> Any:
     if isinstance(images, list):
         return [_each(function, part) for part in images]
     if isinstance(images, Ragged):

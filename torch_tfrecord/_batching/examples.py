@@ -7,6 +7,7 @@ import numpy as np
 
 from .._base.faults import RowFault
 from .._base.limits import DEFAULT_LIMITS, Limits
+from .._schema.first_look import KeySearch
 from .._schema.parser import Parser, Payloads
 from .._schema.slots import Context
 from .._schema.spec import Features
@@ -52,7 +53,8 @@ def parse_examples(
         keys = rng.integers(2**64, size=len(records), dtype=np.uint64)
     try:
         _check_sizes(records.spans[:, 2], limits)
-        return (collate_fn or default_collate)._from_columns(parser.parse(records, Context(limits, keys)))
+        columns = parser.parse(records, Context(limits, keys), KeySearch(parser.slots).check)
+        return (collate_fn or default_collate)._from_columns(columns, parser.schema, "payload {}".format)
     except RowFault as fault:
         raise fault.located(f"payload {fault.row}") from None
 

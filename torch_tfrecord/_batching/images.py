@@ -7,13 +7,11 @@ import numpy as np
 
 from .._base.faults import RowFault
 from .._base.limits import DEFAULT_LIMITS, Limits
-from .._schema.columns import Items
 from .._schema.image_spec import ImageFeature
 from .._schema.mask_spec import MaskFeature
 from .._schema.slots import ByteStrings, Context, Values
-from .forms import labelled
 from .pixels import UNCHANGED
-from .samples import to_samples
+from .samples import cut
 from .tensors import to_batch
 
 
@@ -65,12 +63,11 @@ def decode_images(
         column = spec._decode([Values(strings, np.arange(len(files) + 1))], Context(limits, keys))
     except RowFault as fault:
         raise fault.error if is_one else fault.located(f"image {fault.row}") from None
-    if is_one:
-        return to_samples(column, 1)[0]
-    if isinstance(column, list) or (isinstance(column, Items) and not column.stack):
-        return to_samples(column, len(files))
-    batch = to_batch(column, UNCHANGED)
-    return batch if isinstance(batch, list) else labelled([batch], ("stack", True, None, None))[0]
+    field = spec._type
+    if is_one or field.form == "list":
+        images = cut(column, field, len(files), {})
+        return images[0] if is_one else images
+    return to_batch(column, field, UNCHANGED if field.is_image else None)
 
 
 def _as_bytes(file: Any) -> memoryview:

@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import torch
 
 from .._base import buffers
-from .._base.faults import warn
 from .._base.pickling import Picklable
 from .._media.images import convert_pixels
 from .tensors import to_tensor
 
 _NUMPY_DTYPES = {torch.uint8: np.uint8, torch.float32: np.float32}
+_SMALL = 8
+"""Scaled or normalised pixels stay below this, and pixels in 0..255 are mostly far above it."""
 _WORTH_A_CALL = 32 << 10
 """Images this large are converted one by one, since stacking them first costs more than the calls."""
 
@@ -50,10 +50,29 @@ class PixelFormat(Picklable):
         memory = self._from_tensor(images)
         return memory.permute(0, 3, 1, 2) if self.channels_last else memory
 
-    def _warn_if_unscaled(self) -> None:
-        statistics = (*(self.mean or ()), *(self.std or ()))
-        if self.scale is None and statistics and max(map(abs, statistics)) <= 1:
-            warn("mean and std look meant for pixels in 0..1, but these are 0..255; pass scale=1/255")
+    def _require_range(self, images: np.ndarray | torch.Tensor) -> None:
+        """Raises if the pixels are plainly on another scale than the arithmetic is meant for."""
+        if self.scale is not None:
+            wants_bytes, wants_fractions = 1 / 300 < self.scale < 1 / 100, False
+        else:
+            largest = max(map(abs, (*(self.mean or ()), *(self.std or ()))))
+            changes = any(self.mean or ()) or any(std != 1 for std in self.std or ())
+            wants_bytes, wants_fractions = _SMALL < largest < 256, changes and largest <= 1
+        is_float = isinstance(images, torch.Tensor) and images.is_floating_point()
+        if wants_fractions and (images.mean() > _SMALL if is_float else images.dtype is not torch.bool):
+            raise ValueError(
+                "mean and std are those of pixels in 0..1, but these pixels were not scaled; pass "
+                "scale=1/255, or scale=1 if the statistics are meant for the values as they are"
+            )
+        if wants_bytes and isinstance(images, torch.Tensor) and is_float and images.numel():
+            low, high = map(float, images.detach().aminmax())
+            # Scaled pixels end near 1, and normalised ones lie a little to either side of 0.
+            if 0 < max(-low, high) < (_SMALL if low < -0.25 and high < -8 * low else 1.5):
+                raise ValueError(
+                    "scale, mean and std are meant for pixels in 0..255, but these are floats from "
+                    f"{low:.2g} to {high:.2g}, so something has scaled them already; leave the pixels uint8 "
+                    "until Collate, or give it only the steps that are still to do"
+                )
 
     def _from_bytes(self, parts: list[np.ndarray]) -> torch.Tensor:
         wanted = self.dtype or (torch.float32 if self.has_arithmetic else torch.uint8)
@@ -63,7 +82,7 @@ class PixelFormat(Picklable):
         if wanted == torch.uint8 and not swap and len(parts) == 1 and stored.flags.c_contiguous:
             return torch.from_numpy(stored)
         if self.has_arithmetic:
-            self._warn_if_unscaled()
+            self._require_range(parts[0])
             multiply, add = self._coefficients(channels, np.float32)
         rows = len(stored)
         memory = buffers.empty((rows * len(parts), *stored.shape[1:]), _NUMPY_DTYPES.get(wanted, np.float32))
@@ -80,8 +99,7 @@ class PixelFormat(Picklable):
         if self.channel_order == "BGR" and images.shape[1] >= 3:
             images = torch.cat([images[:, :3].flip(1), images[:, 3:]], 1)
         if self.has_arithmetic:
-            if images.dtype == torch.uint8:
-                self._warn_if_unscaled()
+            self._require_range(images)
             exact = np.float64 if wanted == torch.float64 else np.float32
             multiply, add = _coefficients_on(images.device, self, images.shape[1], exact)
             images = (images.to(multiply.dtype) * multiply).add_(add)
@@ -94,7 +112,7 @@ class PixelFormat(Picklable):
         images = images.permute(0, 2, 3, 1) if self.is_interleaved else images
         return images.to(wanted, memory_format=torch.contiguous_format).contiguous()
 
-    def _coefficients(self, channels: int, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _coefficients(self, channels: int, dtype: type) -> tuple[np.ndarray, np.ndarray]:
         mean, std = np.array(self.mean or 0.0), np.array(self.std or 1.0)
         if not {mean.size, std.size} <= {1, channels}:
             raise ValueError(f"mean and std need 1 or {channels} values for images of {channels} channels")
@@ -106,7 +124,7 @@ class PixelFormat(Picklable):
 
 @lru_cache(32)
 def _coefficients_on(
-    device: torch.device, form: PixelFormat, channels: int, dtype: Any
+    device: torch.device, form: PixelFormat, channels: int, dtype: type
 ) -> list[torch.Tensor]:
     """Kept, since copying them to an accelerator would make the processor wait for it."""
     return [torch.from_numpy(each).to(device)[:, None, None] for each in form._coefficients(channels, dtype)]

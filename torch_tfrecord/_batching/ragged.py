@@ -3,12 +3,14 @@
 import operator
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 from torch.utils._pytree import GetAttrKey, register_pytree_node
 
 from .._base.pickling import Picklable
+from .._schema.pad import Pad
+from .padding import padded
 
 
 class Ragged(Picklable):
@@ -94,16 +96,7 @@ class Ragged(Picklable):
             [[1, -1], [2, 3]]
         """
         values = self.values.to_padded(pad) if isinstance(self.values, Ragged) else self.values
-        lengths = self.lengths
-        longest = int(lengths.max()) if len(self) else 0
-        padded = values.new_full((len(self), longest, *values.shape[1:]), pad)
-        is_value = torch.arange(longest, device=lengths.device) < lengths[:, None]
-        signed = _SIGNED.get(values.dtype, values.dtype)
-        target, source = (
-            (padded, values) if signed == values.dtype else (padded.view(signed), values.view(signed))
-        )
-        target[is_value] = source
-        return padded
+        return padded(values, self.offsets.numpy(force=True), Pad(pad))
 
     def to(self, *args: Any, **kwargs: Any) -> "Ragged":
         """The same rows on another device or in another dtype. A dtype applies to the values alone.
@@ -170,6 +163,14 @@ class Ragged(Picklable):
         """The dtype of the values."""
         return self.values.dtype
 
+    @classmethod
+    def __torch_function__(cls, function: object, *_: object, **__: object) -> NoReturn:
+        raise TypeError(
+            f"{getattr(function, '__name__', function)} needs a tensor, found a Ragged. A field whose length "
+            "may vary is batched so even where its lengths agree; for a tensor, give its spec pad=0, or "
+            "call to_padded()"
+        )
+
     def __repr__(self) -> str:
         return f"Ragged(values={self.values!r}, offsets={self.offsets!r})"
 
@@ -184,6 +185,3 @@ register_pytree_node(
         None,
     ),
 )
-
-# torch cannot assign through a mask in these dtypes.
-_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}

@@ -11,9 +11,10 @@ from .._media.images import Geometry
 from .._media.images.placing import moved, valid_region
 from ..errors import FeatureError
 from .columns import Column, Groups
+from .field_type import FieldType
 from .image_spec import checked_names
 from .slots import Context, Kind, Slot, Values, misfit
-from .spec import Follower, described
+from .spec import Follower
 
 _MOST_NORMALIZED = 2
 """Annotations often reach a little past their image. Numbers beyond this are taken to be pixels."""
@@ -29,6 +30,7 @@ class Coordinates(Follower):
     follows: str = field()
     order: str = ""
     normalized: bool = True
+    optional: bool = False
 
     def _check(self, orders: tuple[str, ...], lists: int) -> None:
         keys = [self.key] if isinstance(self.key, str) else self.key
@@ -48,15 +50,15 @@ class Coordinates(Follower):
         """How many values one object takes in each slot."""
 
     @property
-    def _slots_per_step(self) -> int:
-        return len(self._widths)
-
-    @property
     def _loss(self) -> str:
         return _LOSS
 
     def _slots(self, key: str) -> list[Slot]:
-        return [Slot(each, Kind.FLOAT) for each in ([key] if isinstance(self.key, str) else self.key)]
+        keys = [*([key] if isinstance(self.key, str) else self.key), getattr(self, "visibility", None)]
+        return [
+            Slot(own, Kind.FLOAT, width=width, is_repeated=True, is_optional=self.optional)
+            for own, width in zip(keys, self._widths)
+        ]
 
     def _encode(self, value: Any) -> Any:
         raise FeatureError(_LOSS)
@@ -107,6 +109,7 @@ class BoxFeature(Coordinates):
         follows: The image field.
         order: Of the stored numbers: "yxyx", "xyxy", COCO's "xywh" or YOLO's "cxcywh".
         normalized: Whether they are fractions of the image's sides, rather than pixels.
+        optional: Allows files in which no record has the key. Otherwise that is taken for a mistake.
         rows: Fields, or groups of them, with a row for each box, such as labels, masks and keypoints. When
             a box goes, so does its row in them.
 
@@ -161,8 +164,9 @@ class BoxFeature(Coordinates):
         boxes = np.sort(corners.clip(first, last), axis=1)[..., ::-1]
         return Groups(boxes.astype(np.float32, order="C").reshape(-1, 4), offsets)
 
-    def _describe(self) -> str:
-        return described("float32", (-1, 4))
+    @property
+    def _type(self) -> FieldType:
+        return FieldType("float32", (4,), "coordinates").sequence()
 
 
 @dataclass(frozen=True, repr=False)
@@ -180,6 +184,7 @@ class KeypointFeature(Coordinates):
         points: How many each object has.
         order: Of the stored numbers: "yx" or "xy", or COCO's "xyv" for one list that has the visibility too.
         normalized: Whether they are fractions of the image's sides, rather than pixels.
+        optional: Allows files in which no record has the key. Otherwise that is taken for a mistake.
         visibility: The stored name of a list with a number for each point.
         flip_pairs: Pairs of points that a flip swaps, such as the left and the right eye.
 
@@ -220,10 +225,6 @@ class KeypointFeature(Coordinates):
         own = (len(self.order) * self.points,) if isinstance(self.key, str) else (self.points,) * 2
         return own if self.visibility is None else (*own, self.points)
 
-    def _slots(self, key: str) -> list[Slot]:
-        own = super()._slots(key)
-        return own if self.visibility is None else [*own, Slot(self.visibility, Kind.FLOAT)]
-
     def _decode(self, parsed: list[Any], context: Context) -> Column:
         geometry, offsets = self._geometry(context), self._objects(parsed, f"object of {self.points} points")
         rows = np.arange(len(offsets) - 1).repeat(np.diff(offsets))
@@ -249,8 +250,9 @@ class KeypointFeature(Coordinates):
             result[is_flipped] = result[is_flipped][:, mirrored]
         return Groups(result, offsets)
 
-    def _describe(self) -> str:
-        return described("float32", (-1, self.points, 3))
+    @property
+    def _type(self) -> FieldType:
+        return FieldType("float32", (self.points, 3), "coordinates").sequence()
 
 
 def _rows_of_fractions(stored: np.ndarray, rows: np.ndarray) -> np.ndarray:

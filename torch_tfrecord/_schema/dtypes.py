@@ -7,7 +7,7 @@ import numpy as np
 
 TEXT = ("bytes", "str")
 # NumPy lacks these, so their bits travel in a one-field record that bears the torch dtype's name.
-_TORCH_ONLY = {"bfloat16": "<i2", "float8_e5m2": "u1", "float8_e4m3fn": "u1"}
+TORCH_ONLY = {"bfloat16": "<i2", "float8_e5m2": "u1", "float8_e4m3fn": "u1"}
 _ALIASES = {"string": "bytes", "byte": "bytes", "float": "float32", "int": "int64", "long": "int64"}
 
 
@@ -17,7 +17,7 @@ def dtype_name(dtype: Any) -> str:
         return dtype.__name__
     name = str(dtype).removeprefix("torch.")
     name = _ALIASES.get(name, name)
-    if name in TEXT or name in _TORCH_ONLY:
+    if name in TEXT or name in TORCH_ONLY:
         return name
     try:
         found = np.dtype(name if type(dtype).__module__ == "torch" or isinstance(dtype, str) else dtype)
@@ -29,7 +29,7 @@ def dtype_name(dtype: Any) -> str:
 
 
 def numpy_dtype(name: str) -> np.dtype:
-    return np.dtype([(name, _TORCH_ONLY[name])]) if name in _TORCH_ONLY else np.dtype(name)
+    return np.dtype([(name, TORCH_ONLY[name])]) if name in TORCH_ONLY else np.dtype(name)
 
 
 def name_of(array: np.ndarray) -> str:
@@ -47,9 +47,9 @@ def as_array(value: Any) -> np.ndarray:
         array = np.asarray(value)
         return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
     name = str(value.dtype).removeprefix("torch.")
-    if name not in _TORCH_ONLY:
+    if name not in TORCH_ONLY:
         return value.numpy(force=True)
-    bits = value.detach().view(getattr(sys.modules["torch"], np.dtype(_TORCH_ONLY[name]).name))
+    bits = value.detach().view(getattr(sys.modules["torch"], np.dtype(TORCH_ONLY[name]).name))
     return bits.numpy(force=True).view(numpy_dtype(name))
 
 
@@ -67,7 +67,7 @@ def cast(array: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray | None]:
     array = widened(array)
     if array.dtype.kind not in "biufc" or (array.dtype.kind == "c" and not name.startswith("complex")):
         return array, np.ones(array.shape, bool)
-    if name in _TORCH_ONLY:
+    if name in TORCH_ONLY:
         import torch
 
         dtype = getattr(torch, name)

@@ -1,25 +1,36 @@
 """Specs that turn words and integers into the ids of an embedding table as they are parsed."""
 
+import json
 import operator
 import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Set
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
+from .._storage.names import shown
 from .._storage.paths import open_file
 from .._storage.text import read_text
 from ..errors import FeatureError, FormatError
 from .columns import Column
 from .dtypes import TEXT
+from .field_type import FieldType
 from .list_specs import FeatureList, FixedLenFeature, VarLenFeature, kind_for, stored_array
 from .lookup import UNKNOWN, Lookup
 from .pad import Pad, fill_of
 from .slots import Context, Slot
 from .spec import Spec, Wrapper
+
+_LAYOUTS = {
+    r"(?P<entry>.+?)[ ,;:]+-?[\d.]+": "has a number after its entry, as all the others do",
+    r"\d+[ ,;:]+(?P<entry>\D.*)": "has a number before its entry, as all the others do",
+    r"""(["'])(?P<entry>.+)\1,?""": "is in quotes, as all the others are",
+}
 
 
 class _Ids(Wrapper):
@@ -66,7 +77,7 @@ class _Ids(Wrapper):
             if not isinstance(ids, VarLenFeature | FeatureList) or ids.pad is not None:
                 raise ValueError("pad= needs a VarLenFeature or FeatureList that has no pad of its own")
             ids = replace(ids, pad=self.pad)
-        self._set(_ids=ids, _is_direct=ids._is_direct)
+        self._set(_ids=ids)
 
     def _for_ids(self, spec: Any) -> Spec:
         if isinstance(spec, FixedLenFeature):
@@ -74,8 +85,8 @@ class _Ids(Wrapper):
         pad = self._id_of("pad", fill_of(spec.pad))
         pad = replace(spec.pad, value=pad) if isinstance(spec.pad, Pad) else pad
         if isinstance(spec, VarLenFeature):
-            return VarLenFeature("int64", shape=spec.shape, pad=pad)
-        return FeatureList(self._for_ids(spec.spec), pad=pad)
+            return VarLenFeature("int64", shape=spec.shape, pad=pad, optional=spec.optional)
+        return FeatureList(self._for_ids(spec.spec), pad=pad, optional=spec.optional)
 
     def _id_of(self, name: str, constant: Any) -> Any:
         if constant is None:
@@ -93,8 +104,8 @@ class _Ids(Wrapper):
         return self._ids._decode(parsed, context)
 
     @property
-    def _form(self) -> Spec:
-        return self._ids
+    def _type(self) -> FieldType:
+        return self._ids._type
 
     @property
     def _loss(self) -> str:
@@ -102,9 +113,6 @@ class _Ids(Wrapper):
 
     def _encode(self, value: Any) -> Any:
         raise FeatureError(self._loss)
-
-    def _describe(self) -> str:
-        return self._ids._describe()
 
 
 @dataclass(frozen=True, repr=False)
@@ -147,9 +155,9 @@ class VocabularyFeature(_Ids):
 
     Args:
         spec: A `FixedLenFeature` or `VarLenFeature` of text or integers, or a `FeatureList` of one.
-        vocabulary: A list without repeats, or the path or URL of a UTF-8 file with one entry a line. Spaces
-            belong to the entry. Empty lines may only end the file, since a line's number is its id. The file
-            is read once, and the attribute of this name is a tuple of the entries.
+        vocabulary: A list without repeats, or the path or URL of a UTF-8 file with one entry a line. Empty
+            lines may only end the file, since a line's number is its id. A file with counts, quotes, JSON or
+            stray spaces is refused. It is read once. The attribute of this name is a tuple of the entries.
         oov_buckets: The number of ids for other values. With 0, a record that holds one is a `FeatureError`.
         pad: The id, or a `Pad` of it, that fills up a batch's short rows. It is not looked up.
         key: The stored name, where it differs from the field's.
@@ -171,13 +179,15 @@ class VocabularyFeature(_Ids):
             raise ValueError(f"oov_buckets must be 0 or more, found {self.oov_buckets}")
         is_text, is_file = self._stored_dtype in TEXT, isinstance(self.vocabulary, str | os.PathLike)
         entries = _read_entries(self.vocabulary, is_text) if is_file else _listed(self.vocabulary)
-        source = os.fsdecode(self.vocabulary) if is_file else "the vocabulary"
+        source = shown(os.fsdecode(self.vocabulary)) if is_file else "the vocabulary"
         words = _words(entries, self._stored_dtype, source)
         if not words:
             raise ValueError(f"{source} is empty")
         if len(set(words)) < len(words):
             twice = next(word for word, count in Counter(words).items() if count > 1)
-            raise ValueError(f"{source} holds {entries[words.index(twice)]!r} more than once")
+            first = words.index(twice)
+            where = f", in lines {first + 1} and {words.index(twice, first + 1) + 1}" if is_file else ""
+            raise ValueError(f"{source} holds {entries[first]!r} more than once{where}")
         self._set(vocabulary=tuple(entries))
         self._use(words, self.oov_buckets)
 
@@ -200,11 +210,42 @@ def _read_entries(path: Any, is_text: bool) -> list[Any]:
             "remove it, or pass a list if the empty text is an entry"
         )
     if is_text:
+        if fault := _other_layout(text, lines):
+            raise FormatError(
+                f"{file.name}: line {fault[0] + 1} {fault[1]}; keep one entry a line and nothing else, or "
+                "pass a list if the entries are meant so"
+            )
         return lines
     for number, line in enumerate(lines, 1):
         if not re.fullmatch(r"\s*[+-]?[0-9]{1,20}\s*", line):
             raise FormatError(f"{file.name}: line {number} is no integer, though the spec reads integers")
     return list(map(int, lines))
+
+
+def _other_layout(text: str, lines: list[str]) -> tuple[int, str] | None:
+    """The line that shows a file to hold more than its entries, which would then match nothing, and how."""
+    if text.lstrip()[:1] in ("[", "{"):
+        with suppress(ValueError, RecursionError):
+            if json.loads(text):
+                return 0, "begins JSON"
+    # A tokeniser's entries differ by their spaces, as "the" and " the" do.
+    entries = set(lines)
+    has_spaces = any(line.strip(" ") in entries for line in lines if line.strip(" ") != line)
+    for number, line in enumerate(lines):
+        if "\0" in line and len(line) > 1:
+            return number, "holds a NUL, as UTF-16 does, though UTF-8 is expected"
+        if "\t" in line and line.strip():
+            return number, "holds a tab, as a table does"
+        if line.strip() and line.strip(" ") != line and not has_spaces:
+            return number, "begins or ends with a space"
+    if len(lines) == 1:
+        return (0, "is the only one, and holds commas") if lines[0].count(",") > 1 else None
+    for pattern, fault in _LAYOUTS.items():
+        # A heading may come first. "class 1" and "class 2" are entries, since their words do not differ.
+        matches = [*takewhile(bool, map(re.compile(pattern).fullmatch, lines[len(lines) > 2 :]))]
+        if len({match["entry"] for match in matches if match}) == len(lines) - (len(lines) > 2) > 1:
+            return int(len(lines) > 2), fault
+    return None
 
 
 def _words(entries: list[Any], dtype: str, source: str) -> list[bytes]:

@@ -30,11 +30,12 @@ from .._media.images import (
 )
 from .._media.images.crops import refuse_border, with_border_allowed
 from ..errors import FeatureError, TFRecordError
-from .columns import Column, Images, Items
+from .columns import Column
 from .dtypes import is_tensor
+from .field_type import FieldType
 from .scenes import Decoding
 from .slots import Context, Kind, Slot, Values
-from .spec import Spec, described
+from .spec import Spec
 from .values import array_of, bytes_of, channels_first, is_image, png_of
 
 _CHANNELS = {"RGB": 3, "L": 1, "RGBA": 4, None: -1}
@@ -96,7 +97,6 @@ class ImageFeature(Spec):
     geometry: str | None = None
     unmoved: Sequence[str] = ()
     exif: str = "ignore"
-    _is_image = True
 
     def __post_init__(self) -> None:
         for name, choices in (
@@ -134,8 +134,15 @@ class ImageFeature(Spec):
     def _upgraded(cls, arguments: dict[str, Any]) -> dict[str, Any]:
         return arguments | {"crop": with_border_allowed(arguments.get("crop"), arguments.get("size"))}
 
+    @property
+    def _type(self) -> FieldType:
+        if self.pil:
+            return FieldType("PIL image", role="image")
+        shape = (*[self.views or 0] * bool(self.views), _CHANNELS[self.mode], *(self.size or (-1, -1)))
+        return FieldType("uint8", shape, "image", "stack" if self.size else "list")
+
     def _slots(self, key: str) -> list[Slot]:
-        return [Slot(key, Kind.BYTES)]
+        return [Slot(key, Kind.BYTES, is_optional=self.missing == "zeros")]
 
     def _decode(self, parsed: list[Any], context: Context) -> Column:
         images = encoded_images(parsed[0], context.limits, self.missing == "zeros")
@@ -151,7 +158,8 @@ class ImageFeature(Spec):
         decoding = (scene and scene.decoding) or Decoding([self])
         if not decoding.results:
             requests = [request, *(spec._request(images, context.keys) for spec in decoding.specs[1:])]
-            decoding.results = decode_views(images, self.mode, requests, self.fast)
+            seek_points = context.seek_points if self.crop else None
+            decoding.results = decode_views(images, self.mode, requests, self.fast, seek_points)
         return self._column(decoding.results.pop(0))
 
     def _request(self, images: EncodedImages, keys: np.ndarray | None) -> Request:
@@ -165,9 +173,9 @@ class ImageFeature(Spec):
 
     def _column(self, views: Views) -> Column:
         if self.size and self.mode and not self.pil:
-            return Images(views if self.views else np.asarray(views)[:, 0])
+            return np.asarray(views) if self.views else np.asarray(views)[:, 0]
         images = [each[0] for each in views]
-        return list(map(to_pil, images)) if self.pil else Items(images, True, stack=bool(self.size))
+        return list(map(to_pil, images)) if self.pil else images
 
     def _opened(self, images: EncodedImages) -> list[Any]:
         opened: list[Any] = []
@@ -202,10 +210,6 @@ class ImageFeature(Spec):
             is_hwc = pixels.ndim == 3 and pixels.shape[2] == _CHANNELS[self.mode] != len(pixels)
             pixels = channels_first(pixels, lambda chw: chw[0] <= 4, "HWC" if is_hwc else None)
         return encode_image(pixels[None] if pixels.ndim == 2 else pixels)
-
-    def _describe(self) -> str:
-        shape = (_CHANNELS[self.mode], *(self.size or (-1, -1)))
-        return "PIL image" if self.pil else described("uint8", (self.views, *shape) if self.views else shape)
 
 
 def encoded_images(values: Values, limits: Limits, may_be_absent: bool = False) -> EncodedImages:

@@ -10,6 +10,8 @@ import numpy as np
 
 from .._base.faults import RowFault
 from .._base.limits import DEFAULT_LIMITS, Limits
+from .._formats.container import Container
+from .._formats.record_spans import Frames
 from .._formats.tfrecord.store import RecordStore
 from .._storage.paths import Paths, StorageOptions
 from ..errors import FeatureError, FormatError, TFRecordError
@@ -136,7 +138,15 @@ def sample_payloads(
 ) -> Iterator[tuple[int, bytes]]:
     """The id and payload of records from all over the dataset. With `lenient`, damaged ones are left out."""
     ids = store.sample_ids(most_records, _MOST_BYTES)
-    frames = store.frames(ids, remember=False)
+    yield from sound_payloads(store, ids, lenient, store.frames(ids, remember=False))
+    store.close()
+
+
+def sound_payloads(
+    container: Container, ids: np.ndarray, lenient: bool = True, frames: Frames | None = None
+) -> Iterator[tuple[int, bytes]]:
+    """The id and payload of each of these records. A damaged one is left out, or else raises."""
+    frames = container.frames(ids) if frames is None else frames
     parts = np.array_split(np.arange(len(ids)), len(ids) // 256 + 1)[::-1]
     while parts:
         rows = parts.pop()
@@ -144,6 +154,5 @@ def sample_payloads(
             yield from zip(ids[rows].tolist(), frames[rows].payloads())
         except RowFault as fault:
             if not lenient:
-                raise fault.located(store.catalog.locate(int(ids[rows[fault.row]]))) from None
+                raise fault.located(container.locate(int(ids[rows[fault.row]]))) from None
             parts += [rows[fault.row + 1 :], rows[: fault.row]]
-    store.close()

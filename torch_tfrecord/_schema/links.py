@@ -1,5 +1,6 @@
 """Decodes fields that depend on each other: an image and what follows it, and a box field and its rows."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import pairwise
@@ -8,14 +9,16 @@ from typing import Any
 import numpy as np
 
 from .._base.faults import RowFault
-from .columns import Column, Columns, Groups, Items, nested
+from .columns import Column, Columns, Groups, nested, taken
 from .coordinate_specs import BoxFeature, Coordinates
+from .field_type import FieldType, Role, Schema
 from .image_spec import ImageFeature
 from .mask_spec import MaskFeature
-from .regrouping import taken
-from .scenes import Decoding, Levels, Scene, Unmatched
+from .scenes import GEOMETRY_TYPES, Decoding, Levels, Scene, Unmatched
 from .slots import Context, about, in_part, require_equal_rows
 from .spec import Features, Follower, Spec, leaves
+
+_LABEL_NAME = re.compile(r"(?<![a-z])(masks?|segs?|segmentations?|labels?|annotations?|trimaps?)(?![a-z])")
 
 
 class Links:
@@ -60,10 +63,41 @@ class Links:
     def __bool__(self) -> bool:
         return bool(self._images)
 
+    @property
+    def schema(self) -> Schema:
+        """Of the columns that `decode` gives."""
+        types = {name: spec._type for name, spec in self._specs.items()}
+        for name, field in types.items():
+            if field.role == "mask" and name in self.followed:
+                types[name] = self._mask_type(name, self.followed[name])
+            elif field.is_image and (field.shape or ())[-3] == 1 and _LABEL_NAME.search(name.lower()):
+                types[name] = _with_role(field, "image or mask")
+        found: dict = {path: types[name] for name, path in self._paths.items() if name not in self.unseen}
+        for name, path in self._added.items():
+            views, depth = getattr(self._items[name], "views", None), self._depth(name)
+            found[path] = {
+                part: _around(types[name], depth, own.stacked(views) if views else own, zeros=True)
+                for part, own in GEOMETRY_TYPES.items()
+            }
+        return nested(found)
+
+    def _depth(self, name: str) -> int:
+        """How many sequences a field's items lie in."""
+        return self._specs[name]._type.rank - self._items[name]._type.rank
+
+    def _mask_type(self, name: str, image_name: str) -> FieldType:
+        image, outer, depth = self._items[image_name], self._specs[name]._type, self._depth(name)
+        shape = image._type.shape or getattr(image, "size", None) or (-1, -1)
+        if -1 not in shape[-2:]:
+            return _around(outer, depth, FieldType(outer.dtype, (*shape[:-3], *shape[-2:]), "mask"))
+        if depth <= self._depth(image_name):
+            return outer
+        return _around(outer, depth - 1, FieldType(outer.dtype, (-1, -1, -1), "mask"))  # `_stacked_by_image`
+
     def _checked_image(self, name: str, follower: Any) -> str:
         image: Any = self._items.get(follower.follows)
-        if image is None or not image._is_image:
-            images = [other for other, item in self._items.items() if item._is_image]
+        if image is None or image._type.role != "image":
+            images = [other for other, item in self._items.items() if item._type.role == "image"]
             raise ValueError(f"{name!r} follows {follower.follows!r}, but the image fields are {images}")
         if moving := [each for each in getattr(image, "augment", ()) if each._moves_pixels]:
             raise ValueError(
@@ -94,7 +128,7 @@ class Links:
             if box in owners:
                 raise ValueError(f"{box!r} is among the rows of {owners[box]!r}, so list {name!r} there")
             if not _has_rows(self._specs[name]):
-                found = self._specs[name]._describe()
+                found = self._specs[name]._type
                 raise ValueError(f"the rows of {box!r} need a length that varies, but {name!r} is {found}")
         return {name: name for name in boxes} | owners
 
@@ -124,7 +158,8 @@ class Links:
                 raise about(name, fault) from None
         for name, image in self.followed.items():
             if isinstance(self._items[name], MaskFeature) and scenes[image].geometry.size is None:
-                columns[name] = _stacked_by_image(columns[name], scenes[image], self._items[name], 0)
+                shapes, dtype = scenes[image].geometry.shapes, str(self._items[name]._type.dtype)
+                columns[name] = _stacked_by_image(columns[name], shapes, dtype, len(scenes[image].levels))
         found = {path: columns[name] for name, path in self._paths.items() if name not in self.unseen}
         for name, path in self._added.items():
             found[path] = {
@@ -134,8 +169,20 @@ class Links:
 
 
 def _has_rows(spec: Spec) -> bool:
-    is_picture = spec._is_image or isinstance(spec, MaskFeature)
-    return not is_picture and ("[?" in spec._describe() or spec._describe() == "tensor")
+    is_picture = spec is spec._item and spec._type.role in ("image", "mask")
+    return spec._type.varies and not is_picture
+
+
+def _with_role(field: FieldType, role: Role) -> FieldType:
+    return replace(field, role=role, item=field.item and _with_role(field.item, role))
+
+
+def _around(outer: FieldType, depth: int, item: FieldType, zeros: bool = False) -> FieldType:
+    """`item` in the first `depth` sequences of `outer`. With `zeros`, those are padded with 0 and no mask."""
+    if not depth:
+        return item
+    pad = replace(outer.pad, value=0, mask=None) if zeros and outer.pad else outer.pad
+    return _around(outer.element, depth - 1, item, zeros).sequence(pad, outer.shape[0] if outer.shape else -1)
 
 
 def _with_area(column: Any) -> tuple[Levels, np.ndarray]:
@@ -150,11 +197,10 @@ def _only_kept(column: Any, levels: Levels, kept: np.ndarray, box: str) -> Colum
     offsets, *inner = levels
     what = f"{'steps' if inner else 'boxes'} of {box!r}"
     if not isinstance(column, Groups):
-        rows = column.arrays if isinstance(column, Items) else column
-        if inner or not isinstance(column, Items) or not all(row.ndim for row in rows):
+        if inner or not isinstance(column, list) or not all(np.ndim(row) for row in column):
             raise ValueError(f"the rows of {box!r} must lie in the same sequences as its boxes")
-        require_equal_rows(offsets, np.cumsum([0, *map(len, rows)]), what)
-        return replace(column, arrays=[row[kept[a:b]] for row, (a, b) in zip(rows, pairwise(offsets))])
+        require_equal_rows(offsets, np.cumsum([0, *map(len, column)]), what)
+        return [row[kept[start:stop]] for row, (start, stop) in zip(column, pairwise(offsets))]
     require_equal_rows(offsets, column.offsets, what)
     if inner:
         try:
@@ -167,26 +213,25 @@ def _only_kept(column: Any, levels: Levels, kept: np.ndarray, box: str) -> Colum
     return replace(column, values=taken(column.values, places), offsets=places.searchsorted(offsets))
 
 
-def _stacked_by_image(column: Any, scene: Scene, spec: Any, depth: int) -> Column:
-    """Where images keep their own sizes, the masks of one image's objects still make one `[n, H, W]`."""
+def _stacked_by_image(column: Column, shapes: np.ndarray, dtype: str, depth: int) -> Column:
+    """Where images keep their own sizes, the masks of one image's objects still make one `[n, H, W]`.
+
+    The images lie in `depth` sequences, and have these `shapes`.
+    """
     if not isinstance(column, Groups):
         return column
-    if depth < len(scene.levels):
-        return replace(column, values=_stacked_by_image(column.values, scene, spec, depth + 1))
-    if not isinstance(column.values, Items):
-        return column
-    masks = column.values.arrays
-    dtype = masks[0].dtype if masks else spec._dtype(False)
-    stacks = [
-        np.array(masks[start:stop], dtype).reshape(-1, *shape)
-        for (start, stop), shape in zip(pairwise(column.offsets.tolist()), scene.geometry.shapes.tolist())
+    if depth or isinstance(column.values, Groups):
+        shapes = shapes if depth else shapes.repeat(np.diff(column.offsets), axis=0)
+        return replace(column, values=_stacked_by_image(column.values, shapes, dtype, max(0, depth - 1)))
+    masks = column.values
+    return [
+        np.array(masks[start:stop], masks[0].dtype if masks else dtype).reshape(stop - start, *shape)
+        for (start, stop), shape in zip(pairwise(column.offsets.tolist()), shapes.tolist())
     ]
-    return Items(stacks, stack=False)
 
 
 def _within(like: Any, values: np.ndarray) -> Column:
     """`values`, grouped as the images of `like` are."""
     if not isinstance(like, Groups):
         return values
-    pad = replace(like.pad, value=0, mask=None) if hasattr(like.pad, "mask") else like.pad
-    return Groups(_within(like.values, values), like.offsets, pad)
+    return Groups(_within(like.values, values), like.offsets)

@@ -12,9 +12,10 @@ from .._base.faults import RowFault
 from ..errors import FeatureError
 from .columns import Column, Groups
 from .dtypes import TEXT, as_array, cast, dtype_name, numpy_dtype, widened
+from .field_type import FieldType
 from .pad import Pad, fill_of
 from .slots import KIND_DTYPES, Context, Dense, Kind, Slot, Values, in_part, misfit, require_equal_rows
-from .spec import Spec, Wrapper, checked_shape, described, with_outer_size
+from .spec import Spec, Wrapper, checked_shape
 from .values import array_of, fitted, items_of
 
 
@@ -44,7 +45,8 @@ class FixedLenFeature(Spec):
 
     def __post_init__(self) -> None:
         shape, dtype = checked_shape(self.shape), dtype_name(self.dtype)
-        kind, count = kind_for(dtype), math.prod(shape)
+        count = math.prod(shape)
+        kind_for(dtype)
         self._set(shape=shape, dtype=dtype, _default=None)
         if self.default_value is not None:
             given, stored = _checked_constant("default_value", self.default_value, dtype)
@@ -52,20 +54,19 @@ class FixedLenFeature(Spec):
                 raise ValueError(f"default_value has {stored.size} values, but the shape {shape} has {count}")
             self._set(default_value=given, _default=np.resize(stored, count))
         self._set(_plain_types=() if shape else _PLAIN_SCALARS.get(dtype, ()))
-        self._set(_is_direct=bool(count) and kind != Kind.BYTES and dtype == KIND_DTYPES[kind])
+
+    @property
+    def _type(self) -> FieldType:
+        return FieldType(self.dtype, self.shape)
 
     def _slots(self, key: str) -> list[Slot]:
         kind, default = kind_for(self.dtype), vars(self)["_default"]
+        slot = Slot(key, kind, width=math.prod(self.shape), is_optional=default is not None)
         if kind == Kind.BYTES or 0 in self.shape:
-            return [Slot(key, kind)]
+            return [slot]
         dtype = np.dtype(KIND_DTYPES[kind])
-        return [
-            Slot(
-                key,
-                kind,
-                Dense(self.shape, dtype, b"" if default is None else default.astype(dtype).tobytes()),
-            )
-        ]
+        dense = Dense(self.shape, dtype, b"" if default is None else default.astype(dtype).tobytes())
+        return [replace(slot, dense=dense, is_column=self.dtype == dtype.name)]
 
     def _decode(self, parsed: list[Any], context: Context) -> Column:
         values, count, default = parsed[0], math.prod(self.shape), vars(self)["_default"]
@@ -94,9 +95,6 @@ class FixedLenFeature(Spec):
             raise FeatureError(f"expected the shape {self.shape}, found {stored.shape}")
         return flattened(stored)
 
-    def _describe(self) -> str:
-        return described(self.dtype, self.shape)
-
 
 @dataclass(frozen=True, repr=False)
 class VarLenFeature(Spec):
@@ -108,6 +106,7 @@ class VarLenFeature(Spec):
         dtype: As in `FixedLenFeature`.
         shape: The shape of each of the `n` items.
         pad: A value that fills up each row of a batch to the longest, or a `Pad`.
+        optional: Allows files in which no record has the key. Otherwise that is taken for a mistake.
         key: The stored name, where it differs from the field's.
 
     Example:
@@ -120,6 +119,7 @@ class VarLenFeature(Spec):
     _: KW_ONLY
     shape: Any = ()
     pad: Any = None
+    optional: bool = False
     _only_copies = True
 
     def __post_init__(self) -> None:
@@ -130,8 +130,13 @@ class VarLenFeature(Spec):
         if self.pad is not None:
             self._set(pad=checked_pad(self.pad, self.dtype))
 
+    @property
+    def _type(self) -> FieldType:
+        return FieldType(self.dtype, self.shape).sequence(self.pad)
+
     def _slots(self, key: str) -> list[Slot]:
-        return [Slot(key, kind_for(self.dtype))]
+        width = math.prod(self.shape)
+        return [Slot(key, kind_for(self.dtype), width=width, is_repeated=True, is_optional=self.optional)]
 
     def _decode(self, parsed: list[Any], context: Context) -> Column:
         values, size = parsed[0], math.prod(self.shape)
@@ -142,9 +147,9 @@ class VarLenFeature(Spec):
             offsets = offsets // size
         shape = (int(offsets[-1]), *self.shape)
         if self.dtype in TEXT:
-            return Groups(_nested(decoded_texts(values, self.dtype), shape), offsets, self.pad)
+            return Groups(_nested(decoded_texts(values, self.dtype), shape), offsets)
         try:
-            return Groups(narrowed(values.numbers, self.dtype).reshape(shape), offsets, self.pad)
+            return Groups(narrowed(values.numbers, self.dtype).reshape(shape), offsets)
         except RowFault as fault:
             raise RowFault(values.row_of(fault.row), fault.error) from None
 
@@ -153,11 +158,8 @@ class VarLenFeature(Spec):
             return None
         stored = stored_array(value, self.dtype)
         if stored.size % math.prod(self.shape) or (stored.ndim > 1 and stored.shape[1:] != self.shape):
-            raise FeatureError(f"expected {self._describe()}, found the shape {stored.shape}")
+            raise FeatureError(f"expected {self._type}, found the shape {stored.shape}")
         return flattened(stored)
-
-    def _describe(self) -> str:
-        return described(self.dtype, (-1, *self.shape))
 
 
 @dataclass(frozen=True, repr=False)
@@ -169,6 +171,7 @@ class FeatureList(Wrapper):
     Args:
         spec: Reads one step.
         pad: A value that fills up each row of a batch to the most steps, or a `Pad`.
+        optional: Allows files in which no record has the key. Otherwise that is taken for a mistake.
         key: The stored name, where it differs from the field's, as when a context feature has the same one.
 
     Example:
@@ -182,18 +185,25 @@ class FeatureList(Wrapper):
 
     _: KW_ONLY
     pad: Any = None
+    optional: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.spec, Spec) or self.spec._slots("")[0].is_list:
             raise TypeError(f"FeatureList takes the spec of one step, found {self.spec!r}")
         self._set(_is_random=self.spec._is_random, _only_copies=self.spec._only_copies)
         self._set(pad=checked_outer_pad(self.pad, self.spec))
-        if getattr(getattr(self.spec._form, "pad", None), "mask", None) is not None:
+        if (inner := self.spec._type.pad) and inner.mask is not None:
             raise ValueError("a mask is for the steps of a FeatureList, not for the values within a step")
 
+    @property
+    def _type(self) -> FieldType:
+        return self._sequence_type(self.pad)
+
     def _slots(self, key: str) -> list[Slot]:
-        slots, count = self.spec._slots(key), self.spec._slots_per_step
-        return [*(replace(own, is_list=True) for own in slots[:count]), *slots[count:]]
+        return [
+            slot if slot.is_shared else replace(slot, is_list=True, is_optional=self.optional)
+            for slot in self.spec._slots(key)
+        ]
 
     def _decode(self, parsed: list[Any], context: Context) -> Column:
         own, *others = parsed
@@ -204,9 +214,9 @@ class FeatureList(Wrapper):
         others = [other if isinstance(other, Values) else other.repeat(np.diff(steps)) for other in others]
         try:
             column = self.spec._decode([own, *others], context.repeated(steps))
-            if isinstance(column, Groups) and isinstance(column.pad, Pad):
-                column.pad._check(np.diff(column.offsets))
-            return Groups(column, steps, self.pad)
+            if isinstance(column, Groups) and (pad := self.spec._type.pad):
+                pad._check(np.diff(column.offsets))
+            return Groups(column, steps)
         except RowFault as fault:
             raise in_part(fault, steps, "step") from None
 
@@ -218,9 +228,6 @@ class FeatureList(Wrapper):
     def _write(self, key: str, value: Any, features: dict[str, Any], lists: dict[str, Any]) -> None:
         lists[key] = self._encode(value)
         self._write_sizes(value, features)
-
-    def _describe(self) -> str:
-        return with_outer_size(self.spec._describe())
 
 
 _PLAIN_SCALARS: dict[str, tuple[type, ...]] = {

@@ -10,11 +10,12 @@ from .._media import images
 from .._media.images.formats import grey_step
 from .._media.images.placing import valid_region
 from ..errors import FeatureError
-from .columns import Column, Items
+from .columns import Column
 from .dtypes import cast, dtype_name
+from .field_type import FieldType
 from .image_spec import ImageFeature, encoded_images
 from .slots import Context, Kind, Slot, misfit
-from .spec import Follower, described
+from .spec import Follower
 from .values import array_of, bytes_of, pixels_of
 
 _DTYPES = ("bool", "uint8", "int16", "uint16", "int32", "int64", "float32")
@@ -61,6 +62,11 @@ class MaskFeature(Follower):
         if cast(np.array(self.fill), self.dtype or "int32")[1] is not None:
             raise ValueError(f"fill={self.fill} does not fit {self.dtype or 'int32'}")
 
+    @property
+    def _type(self) -> FieldType:
+        """`Links` puts in the size of the image that it follows."""
+        return FieldType(self._dtype(False), (-1, -1), "mask")
+
     def _slots(self, key: str) -> list[Slot]:
         return [Slot(key, Kind.BYTES)]
 
@@ -82,7 +88,7 @@ class MaskFeature(Follower):
         if self.fill:
             _fill_margins(masks, geometry, self.fill)
         if geometry.size is None:
-            return Items([mask[0] for mask in masks], stack=False)
+            return [mask[0] for mask in masks]
         masks = np.asarray(masks)
         return masks if context.scene and context.scene.has_views else masks[:, 0]
 
@@ -101,9 +107,6 @@ class MaskFeature(Follower):
             raise FeatureError(f"expected whole numbers from 0 to 65,535, found {labels[lost][0]}")
         stored = stored.astype(np.uint8) if stored.max(initial=0) < 256 else stored
         return images.encode_image(stored[None])
-
-    def _describe(self) -> str:
-        return described(self._dtype(False), (-1, -1))
 
 
 def _one_channel(views: np.ndarray, row: int) -> np.ndarray:

@@ -2,15 +2,13 @@
 
 import operator
 from dataclasses import KW_ONLY, dataclass
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from .._base.faults import RowFault
-from .._base.pickling import Picklable
+from .._base.pickling import Picklable, as_code
 from ..errors import FeatureError
-from .spec import as_code
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,7 +23,8 @@ class Pad(Picklable):
             the batch's longest row.
         multiple: Without `length`, the longest row's length is rounded up to a multiple of this.
         side: "right" fills after a row's values, and "left" before them.
-        truncate: Whether a row that is longer than `length` loses its end. If not, it is a `FeatureError`.
+        truncate: Whether a row that is longer than `length` is cut. If not, it is a `FeatureError`.
+        keep: Which values of a cut row stay: the "first", or the "last", as a user's history needs.
         mask: The name of a bool field to add beside this one, `[rows, length]`, true at the row's own values.
             The samples must be dicts.
 
@@ -41,6 +40,7 @@ class Pad(Picklable):
     multiple: int = 1
     side: str = "right"
     truncate: bool = False
+    keep: str = "first"
     mask: str | None = None
 
     def __post_init__(self) -> None:
@@ -59,6 +59,10 @@ class Pad(Picklable):
             raise ValueError(f'side must be "left" or "right", found {self.side!r}')
         if self.truncate and self.length is None:
             raise ValueError("truncate=True needs the length= to cut at")
+        if self.keep not in ("first", "last"):
+            raise ValueError(f'keep must be "first" or "last", found {self.keep!r}')
+        if self.keep == "last" and not self.truncate:
+            raise ValueError('keep="last" says how rows are cut, so it needs truncate=True')
         if not isinstance(self.mask, str | None):
             raise TypeError(f"mask must be the name of the field to add, found {self.mask!r}")
 
@@ -71,10 +75,6 @@ class Pad(Picklable):
 
     def _length_for(self, lengths: np.ndarray) -> int:
         """The length of a batch whose rows have these."""
-        try:
-            self._check(lengths)
-        except RowFault as fault:
-            raise fault.error from None
         return self.length or (longest := int(lengths.max(initial=0))) + -longest % self.multiple
 
     def __repr__(self) -> str:
@@ -86,17 +86,5 @@ def fill_of(pad: Any) -> Any:
     return pad.value if isinstance(pad, Pad) else pad
 
 
-def as_pad(pad: Any) -> Pad:
-    return pad if isinstance(pad, Pad) else _whole_pad(pad) if type(pad) is int else Pad(pad)
-
-
-_whole_pad = lru_cache(64)(Pad)  # Each batch asks for one.
-
-
-def pad_to_label(pad: Any) -> Any:
-    """A `pad=` argument in plain types, which load wherever a saved sample goes."""
-    return tuple(pad._arguments().items()) if isinstance(pad, Pad) else pad
-
-
-def pad_from_label(label: Any) -> Any:
-    return Pad(**dict(label)) if isinstance(label, tuple) else label
+def as_pad(pad: object) -> Pad:
+    return pad if isinstance(pad, Pad) else Pad(pad)

@@ -1,5 +1,6 @@
 """Parses a batch of frames into columns, on either engine."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -11,11 +12,9 @@ from .._base.faults import RowFault
 from .._formats.record_spans import Frames, make_spans
 from .columns import Columns, Groups
 from .links import Links
-from .misplaced import MisplacedKeys
 from .slots import KIND_DTYPES, ByteStrings, Context, Kind, Slot, Values, about, densify, in_part
 from .spec import Features, leaves
 
-_SEARCHED_ROWS = 32
 _GROUP_BYTES = 2 << 20
 
 
@@ -37,6 +36,10 @@ class Payloads:
         return self.native_holders
 
 
+KeyCheck = Callable[[list, Frames | Payloads], None]
+"""Sees the result for each slot, and the records."""
+
+
 class Parser:
     """A spec, compiled once. With `is_closed`, a key that the spec lacks is a fault. With `is_inferred`,
     so are integers for float32, since nobody chose to have them rounded. The images that `unseen` names
@@ -50,30 +53,36 @@ class Parser:
         unseen: tuple[str, ...] = (),
     ) -> None:
         self.features, self._is_closed, self._is_inferred = features, is_closed, is_inferred
-        self._slots: list[Slot] = []
+        self.slots: list[Slot] = []
         self._leaves = []
         self._links = Links(features, unseen)
+        self.schema = self._links.schema
         for path, spec in leaves(features):
-            first, key = len(self._slots), spec._stored_key("/".join(path))
-            self._slots += [replace(slot, is_exact=is_inferred) for slot in spec._slots(key)]
-            self._leaves.append((path, None if spec._is_direct else spec, first, len(self._slots)))
+            first, key = len(self.slots), spec._stored_key("/".join(path))
+            self.slots += [replace(slot, is_exact=is_inferred) for slot in spec._slots(key)]
+            is_direct = self.slots[first].is_column and _has_known_size(self.slots[first])
+            self._leaves.append((path, None if is_direct else spec, first, len(self.slots)))
         self.is_random = any(spec._is_random for _, spec in leaves(features))
         self.only_copies = all(spec._only_copies for _, spec in leaves(features))
-        self.dense_bytes = sum(s.dense.row_bytes for s in self._slots if s.dense and _has_known_size(s))
+        self.dense_bytes = sum(s.dense.row_bytes for s in self.slots if s.dense and _has_known_size(s))
         """Of one record's features of a fixed size."""
-        self._ragged = [number for number, slot in enumerate(self._slots) if not _has_known_size(slot)]
+        self._ragged = [number for number, slot in enumerate(self.slots) if not _has_known_size(slot)]
         self._compiled: object = None
-        self._misplaced = MisplacedKeys(self._slots)
 
     def __reduce__(self) -> tuple[type, tuple]:
         return Parser, (self.features, self._is_closed, self._is_inferred, self._links.unseen)
 
-    def parse(self, frames: Frames | Payloads, context: Context) -> Columns:
+    def parse(self, frames: Frames | Payloads, context: Context, check: KeyCheck | None = None) -> Columns:
         """Reads, checks and decodes. A bad record raises `RowFault`."""
         parsed = self._parse_natively(frames) if _native.core else None
         if parsed is None:
             parsed = self._parse_portably(frames)
-        self._misplaced.check(parsed, lambda: frames[:_SEARCHED_ROWS].payloads())
+        columns = self._decoded(parsed, context)
+        if check:
+            check(parsed, frames)
+        return columns
+
+    def _decoded(self, parsed: list, context: Context) -> Columns:
         if self._links:
             return self._links.decode(
                 {path: parsed[first:last] for path, _, first, last in self._leaves}, context
@@ -93,7 +102,7 @@ class Parser:
 
     def _parse_natively(self, frames: Frames | Payloads) -> list[Any] | None:
         if self._compiled is None:
-            self._compiled = _native.core.compile(tuple(map(_native_slot, self._slots)), self._is_closed)
+            self._compiled = _native.core.compile(tuple(map(_native_slot, self.slots)), self._is_closed)
         rows = len(frames)
         # A wrong shape must be reported, not allocated: a value takes at least an eighth of its size.
         if self.dense_bytes * rows > 1 << 28 and self.dense_bytes * rows > 8 * frames.spans[:, 2].sum():
@@ -101,14 +110,14 @@ class Parser:
         empty = np.empty if self.dense_bytes * rows < buffers.SMALLEST_POOLED else buffers.empty
         parsed: list[Any] = [
             empty((rows, *slot.dense.shape), slot.dense.dtype) if slot.dense and not slot.is_list else None
-            for slot in self._slots
+            for slot in self.slots
         ]
         is_framed = not isinstance(frames, Payloads)
         ragged = _native.core.parse(self._compiled, frames.native_holders, frames.spans, parsed, is_framed)
         if ragged is None:
             return None
         for number, arrays in zip(self._ragged, ragged):
-            parsed[number] = _wrapped(self._slots[number], *arrays)
+            parsed[number] = _wrapped(self.slots[number], *arrays)
         return parsed
 
     def _parse_portably(self, frames: Frames | Payloads) -> list[Any]:
@@ -131,8 +140,8 @@ class Parser:
     def _parse_group(self, frames: Frames | Payloads) -> list[Any]:
         from . import portable
 
-        parsed: list[Any] = portable.parse(self._slots, frames.payloads(), self._is_closed)
-        for number, slot in enumerate(self._slots):
+        parsed: list[Any] = portable.parse(self.slots, frames.payloads(), self._is_closed)
+        for number, slot in enumerate(self.slots):
             try:
                 parsed[number] = _densified(slot, parsed[number]) if slot.dense else parsed[number]
             except RowFault as fault:

@@ -4,7 +4,7 @@ The parser also runs whenever the C core gives up on a batch, so both engines re
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, chain
+from itertools import chain
 from operator import itemgetter
 from typing import Any
 
@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 from .._base.faults import RowFault
 from .._base.messages import build_examples
 from ..errors import FeatureError, FormatError
+from .columns import offsets_of
 from .lookup import UNKNOWN
 from .slots import KIND_DTYPES, ByteStrings, Kind, Slot, Values
 
@@ -42,6 +43,11 @@ def split_record(payload: bytes) -> tuple[dict[str, Any], dict[str, Any]]:
         record.DiscardUnknownFields()
         if record.ByteSize() < size:
             raise FormatError(_NOT_AN_EXAMPLE)
+    # A list of Examples, such as TF-Ranking's, parses too: its keys are then whole messages, with no values.
+    elif next(iter(features or lists))[:1] == "\n" and not any(
+        value.ByteSize() for value in features.values()
+    ):
+        raise FormatError(_NOT_AN_EXAMPLE)
     return features, lists
 
 
@@ -69,14 +75,14 @@ def _read_slot(slot: Slot, found: list[Any]) -> Values:
     steps = None
     if slot.is_list:
         lists = [() if each is None else each.feature for each in found]
-        steps, found = _offsets(lists), list(chain.from_iterable(lists))
+        steps, found = offsets_of(lists), list(chain.from_iterable(lists))
     readable, rows = _READABLE[slot.kind][: 1 if slot.is_exact and slot.kind == Kind.FLOAT else 2], []
     for row, feature in enumerate(found):
         kind = None if feature is None else feature.WhichOneof("kind")
         if kind and kind not in readable:
             raise _misfit(slot, row, steps, readable[0], kind)
         rows.append(getattr(feature, kind).value if kind else [])
-    offsets = _offsets(rows)
+    offsets = offsets_of(rows)
     items = list(_each_value(rows)) if slot.kind == Kind.BYTES else _numbers(rows, offsets[-1], slot.kind)
     if slot.lookup:
         ids = slot.lookup.ids(items)
@@ -88,7 +94,7 @@ def _read_slot(slot: Slot, found: list[Any]) -> Values:
     if isinstance(items, np.ndarray):
         return Values(items, offsets, steps)
     return Values(
-        ByteStrings(np.frombuffer(bytearray().join(items), np.uint8), _offsets(items)), offsets, steps
+        ByteStrings(np.frombuffer(bytearray().join(items), np.uint8), offsets_of(items)), offsets, steps
     )
 
 
@@ -108,10 +114,6 @@ def _numbers(rows: list[Any], count: int, kind: Kind) -> np.ndarray:
 def _misfit(slot: Slot, row: int, steps: np.ndarray | None, expected: str, found: object) -> RowFault:
     record = row if steps is None else steps.searchsorted(row, "right") - 1
     return RowFault(record, FeatureError(f"feature {slot.key!r}: expected {expected}, found {found}"))
-
-
-def _offsets(rows: Sequence[Sequence[Any]]) -> np.ndarray:
-    return np.fromiter(accumulate(map(len, rows), initial=0), np.int64, len(rows) + 1)
 
 
 def serialize(features: dict[str, Any], lists: dict[str, Any] | None) -> bytes:

@@ -1,6 +1,7 @@
 """Specs for arrays stored as one bytes value."""
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -19,11 +20,12 @@ from .._media.images import (
 )
 from .._media.images.crops import refuse_border, with_border_allowed
 from ..errors import FeatureError, TFRecordError
-from .columns import Column, Images, Items
+from .columns import Column
 from .dtypes import TEXT, dtype_name, numpy_dtype
+from .field_type import FieldType
 from .image_spec import checked_names, checked_size, is_random
 from .slots import Context, Dense, Kind, Slot, wrong_size
-from .spec import Spec, checked_shape, described
+from .spec import Spec, checked_shape, fits
 from .tensor_proto import parse_tensor, serialize_tensor
 from .values import array_of, bytes_of, channels_first, fitted, is_image
 
@@ -32,8 +34,8 @@ from .values import array_of, bytes_of, channels_first, fitted, is_image
 class RawFeature(Spec):
     """Bytes reinterpreted as a little-endian array, as `decode_raw` and `reshape` do.
 
-    A batch is the stacked tensor. If its arrays differ in their first size alone it is `Ragged`, and if they
-    differ otherwise, a list.
+    A batch is the stacked tensor if `shape` states every size, `Ragged` if it leaves only the first open, and
+    otherwise a list.
 
     Args:
         shape: One size may be -1, and any may be the stored name of an int64 feature.
@@ -59,7 +61,7 @@ class RawFeature(Spec):
         if all(isinstance(size, int) and size > 0 for size in self.shape):
             return [Slot(key, Kind.BYTES, Dense(self.shape, numpy_dtype(self.dtype)))]
         sizes = [
-            Slot(name, Kind.INT64, Dense((), np.dtype(np.int64)))
+            Slot(name, Kind.INT64, Dense((), np.dtype(np.int64)), is_shared=True)
             for name in self.shape
             if isinstance(name, str)
         ]
@@ -81,7 +83,7 @@ class RawFeature(Spec):
                 arrays.append(normal_bools(np.frombuffer(data, dtype).reshape(shape)))
             except ValueError:
                 raise wrong_size(row, f"a multiple of {known}" if -1 in self.shape else known, data) from None
-        return Items(arrays)
+        return arrays
 
     def _encode(self, value: Any) -> Any:
         return self._stored(value, {}).tobytes()
@@ -115,7 +117,7 @@ class RawFeature(Spec):
                 ) from None
         array = self._in_stored_layout(value)
         if not self._fits(array.shape):
-            raise FeatureError(f"expected {self._describe()}, found the shape {array_of(value).shape}")
+            raise FeatureError(f"expected {self._type}, found the shape {array_of(value).shape}")
         return fitted(array, self.dtype)
 
     def _in_stored_layout(self, value: object) -> np.ndarray:
@@ -127,8 +129,9 @@ class RawFeature(Spec):
             and all(own in (size, -1) or isinstance(own, str) for own, size in zip(self.shape, shape))
         )
 
-    def _describe(self) -> str:
-        return described(self.dtype, self.shape)
+    @property
+    def _type(self) -> FieldType:
+        return FieldType(self.dtype, tuple(-1 if isinstance(size, str) else size for size in self.shape))
 
 
 @dataclass(frozen=True, repr=False, init=False)
@@ -162,7 +165,6 @@ class RawImageFeature(RawFeature):
     flip: bool = False
     augment: Augment = ()
     unmoved: Sequence[str] = ()
-    _is_image = True
 
     def __init__(
         self,
@@ -205,13 +207,12 @@ class RawImageFeature(RawFeature):
 
     def _column(self, stored: Column, keys: np.ndarray | None) -> Column:
         if isinstance(stored, np.ndarray):
-            return Images(self._finished(stored, keys))
-        assert isinstance(stored, Items)
-        images = [
+            return self._finished(stored, keys)
+        assert isinstance(stored, list)
+        return [
             self._finished(array[None], None if keys is None else keys[row : row + 1])[0]
-            for row, array in enumerate(stored.arrays)
+            for row, array in enumerate(stored)
         ]
-        return Items(images, is_image=True)
 
     def _geometry(self, stored: Any, keys: np.ndarray | None) -> Geometry:
         """The one that `_finished` applies."""
@@ -221,7 +222,7 @@ class RawImageFeature(RawFeature):
             return plan_geometry(
                 np.full((len(stored), 2), shape), self.size or shape, self.crop, self.flip, keys
             )
-        shapes = np.array([array.shape[sides] for array in stored.arrays], np.int64).reshape(-1, 2)
+        shapes = np.array([array.shape[sides] for array in stored], np.int64).reshape(-1, 2)
         geometry = Geometry(shapes, self.size, np.empty((len(shapes), 1, 9), np.int64))
         for row, shape in enumerate(map(tuple, shapes.tolist())):
             own = slice(row, row + 1)
@@ -255,20 +256,23 @@ class RawImageFeature(RawFeature):
         image = channels_first(value, lambda chw: self._fits(tuple(chw[n] for n in axes)), self.layout)
         return image.transpose(axes) if image.ndim == 3 else image
 
-    def _describe(self) -> str:
-        shape = (1, *self.shape) if len(self.shape) == 2 else self.shape
-        if len(self.shape) == 3 and self.layout == "HWC":
-            shape = (shape[2], *shape[:2])
-        return described(self.dtype, (shape[0], *(self.size or shape[1:])))
+    @property
+    def _type(self) -> FieldType:
+        shape = [-1 if isinstance(size, str) else size for size in self.shape]
+        channels = 1 if len(shape) == 2 else shape.pop(2 if self.layout == "HWC" else 0)
+        sides = self.size or shape
+        return FieldType(self.dtype, (channels, *sides), "image", "list" if -1 in sides else "stack")
 
 
 @dataclass(frozen=True, repr=False)
 class TensorFeature(Spec):
     """A tensor that `tf.io.serialize_tensor` stored, with its own dtype and shape.
 
-    A tensor of strings becomes bytes, in nested lists. Batches are as in `RawFeature`.
+    A tensor of strings becomes bytes, in nested lists. A batch is the stacked tensor, so tensors that differ
+    in shape need `shape`.
 
     Args:
+        shape: What each tensor must fit, with -1 for a size that varies. Batches are then as in `RawFeature`.
         key: The stored name, where it differs from the field's.
 
     Example:
@@ -279,27 +283,43 @@ class TensorFeature(Spec):
         {'x': tensor([1, 1], dtype=torch.int16)}
     """
 
+    _: KW_ONLY
+    shape: Sequence[int] | None = None
+
+    def __post_init__(self) -> None:
+        if self.shape is not None:
+            self._set(shape=tuple(map(operator.index, self.shape)))
+            if min(self.shape, default=0) < -1:
+                raise ValueError(f"shape must hold sizes, or -1 for one that varies; found {self.shape}")
+
+    @property
+    def _type(self) -> FieldType:
+        return FieldType(None, None if self.shape is None else tuple(self.shape))
+
     def _slots(self, key: str) -> list[Slot]:
         return [Slot(key, Kind.BYTES)]
+
+    def _fitting(self, array: np.ndarray) -> np.ndarray:
+        if self.shape is not None and not fits(array.shape, self.shape):
+            raise FeatureError(f"expected {self._type}, found the shape {array.shape}")
+        return array
 
     def _decode(self, parsed: list[Any], context: Context) -> Column:
         parsed[0].require(1)
         arrays: list[np.ndarray] = []
         try:
             arrays.extend(
-                normal_bools(parse_tensor(data, context.limits)) for data in parsed[0].strings.views()
+                normal_bools(self._fitting(parse_tensor(data, context.limits)))
+                for data in parsed[0].strings.views()
             )
         except TFRecordError as error:
             raise RowFault(len(arrays), error) from None
         if any(array.dtype == object for array in arrays):
             return [array.tolist() for array in arrays]
-        return Items(arrays)
+        return arrays
 
     def _encode(self, value: Any) -> Any:
-        return serialize_tensor(array_of(value))
-
-    def _describe(self) -> str:
-        return "tensor"
+        return serialize_tensor(self._fitting(array_of(value)))
 
 
 def _stated_size(shape: tuple[int | str, ...], layout: str) -> tuple[int, ...] | None:

@@ -8,9 +8,10 @@ import numpy as np
 from .._base.faults import RowFault
 from ..errors import FeatureError
 from .columns import Column, Groups
-from .list_specs import FixedLenFeature, VarLenFeature, checked_outer_pad
+from .field_type import FieldType
+from .list_specs import checked_outer_pad
 from .slots import Context, Kind, Slot, Values, densify, in_part
-from .spec import Spec, Wrapper, with_outer_size
+from .spec import Spec, Wrapper
 from .values import items_of
 
 
@@ -24,6 +25,7 @@ class RepeatedFeature(Wrapper):
     Args:
         spec: Reads one bytes value, as `ImageFeature`, `RawFeature` and `TensorFeature` do.
         pad: A value that fills up each row of a batch to the longest, or a `Pad`.
+        optional: Allows files in which no record has the key. Otherwise that is taken for a mistake.
         key: The stored name, where it differs from the field's.
 
     Example:
@@ -36,6 +38,7 @@ class RepeatedFeature(Wrapper):
 
     _: KW_ONLY
     pad: Any = None
+    optional: bool = False
 
     def __post_init__(self) -> None:
         if not (isinstance(self.spec, Spec) and _reads_one_value(self.spec)):
@@ -46,9 +49,13 @@ class RepeatedFeature(Wrapper):
         self._set(_is_random=self.spec._is_random, _only_copies=self.spec._only_copies)
         self._set(pad=checked_outer_pad(self.pad, self.spec))
 
+    @property
+    def _type(self) -> FieldType:
+        return self._sequence_type(self.pad)
+
     def _slots(self, key: str) -> list[Slot]:
         own, *sizes = self.spec._slots(key)
-        return [replace(own, dense=None), *sizes]
+        return [replace(own, dense=None, is_repeated=True, is_optional=self.optional), *sizes]
 
     def _decode(self, parsed: list[Any], context: Context) -> Column:
         values, *sizes = parsed
@@ -57,7 +64,7 @@ class RepeatedFeature(Wrapper):
         try:
             items = Values(values.items, np.arange(offsets[-1] + 1))
             own = densify(slot, items) if slot.dense else items
-            return Groups(self.spec._decode([own, *sizes], context.repeated(offsets)), offsets, self.pad)
+            return Groups(self.spec._decode([own, *sizes], context.repeated(offsets)), offsets)
         except RowFault as fault:
             raise in_part(fault, offsets, "item") from None
 
@@ -73,13 +80,8 @@ class RepeatedFeature(Wrapper):
         features[key] = self._encode(value)
         self._write_sizes(value, features)
 
-    def _describe(self) -> str:
-        return with_outer_size(self.spec._describe())
-
 
 def _reads_one_value(spec: Spec) -> bool:
-    own, form = spec._slots("")[0], spec._form
-    is_list = isinstance(form, VarLenFeature | RepeatedFeature) or (
-        isinstance(form, FixedLenFeature) and form.shape != ()
-    )
-    return own.kind == Kind.BYTES and not own.is_list and not is_list
+    own, *others = spec._slots("")
+    is_one = own.width == 1 and not (own.is_list or own.is_repeated)
+    return own.kind == Kind.BYTES and is_one and all(other.is_shared for other in others)

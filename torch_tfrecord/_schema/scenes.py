@@ -9,10 +9,21 @@ from .._base.faults import RowFault
 from .._media.images import Geometry
 from .._media.images.placing import scale_and_offset, valid_region
 from ..errors import FeatureError
+from .field_type import FieldType
 from .slots import require_equal_rows
 
 Levels = tuple[np.ndarray, ...]
 """For each sequence around a value, outermost first, the offsets that divide its items among its rows."""
+
+GEOMETRY_TYPES = {
+    "original_size": FieldType("int64", (2,)),
+    "scale": FieldType("float32", (2,)),
+    "offset": FieldType("float32", (2,)),
+    "flip": FieldType("bool"),
+    "valid_size": FieldType("int64", (2,)),
+    "valid_box": FieldType("int64", (4,)),
+}
+"""Of the columns that `Scene.described` gives for one view."""
 
 
 class Unmatched(Exception):

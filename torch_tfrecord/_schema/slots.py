@@ -15,6 +15,7 @@ from ..errors import FeatureError
 from .lookup import Lookup
 
 if TYPE_CHECKING:
+    from .._media.images import SeekPoints
     from .scenes import Scene
 
 
@@ -55,6 +56,16 @@ class Slot:
     """Whether a FLOAT slot refuses an int64 list, which it might round."""
     lookup: Lookup | None = None
     """Turns the stored values into int64 ids, which are then the result."""
+    width: int = 1
+    """How many stored values make one item."""
+    is_repeated: bool = False
+    """Whether a row holds any number of items, rather than one."""
+    is_shared: bool = False
+    """Whether it holds for all the steps or items of a record, as a size that a raw shape names does."""
+    is_optional: bool = False
+    """Whether the user has said that files may lack the key."""
+    is_column: bool = False
+    """Whether the dense result is already the field's column, so that the spec need not decode it."""
 
     @property
     def result_kind(self) -> Kind:
@@ -131,6 +142,10 @@ class Context:
     """Of the image that this field is or follows, if any other field needs it."""
     levels: tuple[np.ndarray, ...] = ()
     """With a scene: the offsets of each sequence that the rows lie in, outermost first."""
+    seek_points: "SeekPoints | None" = None
+    """Where rows begin in the JPEGs of the dataset, which spares decoding those above a crop."""
+    only_lengths: bool = False
+    """Whether only the lengths of the rows will be used, so that a spec may leave their items empty."""
 
     def repeated(self, offsets: np.ndarray) -> "Context":
         """For the items of each row, which share its key so that a clip's frames get one crop."""

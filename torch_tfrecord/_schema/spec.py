@@ -2,14 +2,15 @@
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from dataclasses import MISSING, dataclass, field, fields
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from .._base.pickling import Picklable
+from .._base.pickling import Picklable, as_code
 from .columns import Column
+from .field_type import FieldType
 from .slots import Context, Slot
 
 if TYPE_CHECKING:
@@ -18,19 +19,26 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Spec(Picklable, ABC):
-    """How one feature is read and written. Specs are frozen dataclasses, and their repr is valid code."""
+    """The base class of every feature spec, for annotations and `isinstance`.
+
+    A spec says how one field is read, batched and written. It is frozen, and its repr is valid code.
+
+    Args:
+        key: The stored name, where it differs from the field's.
+
+    Example:
+        >>> features: dict[str, ttr.Spec] = {"label": ttr.FixedLenFeature((), "int64")}
+        >>> isinstance(features["label"], ttr.Spec)
+        True
+    """
 
     key: Any = field(default=None, kw_only=True)
     """The whole stored name, where it differs from the field's. Every spec inherits this argument."""
 
     _is_random = False
     """Whether `_decode` needs `Context.keys`."""
-    _is_direct = False
-    """Whether the array of the only slot is already the column, so that `_decode` can be skipped."""
     _only_copies = False
     """Whether decoding is cheap and makes little more than was stored, so that batches can share a call."""
-    _is_image = False
-    """Whether other fields may follow it. If so, `_decode` shows its geometry to `Context.scene`."""
     _plain_types = cast(tuple[type, ...], ())
     """Values of exactly these types need no `_encode`."""
 
@@ -38,8 +46,14 @@ class Spec(Picklable, ABC):
         """The key for `_slots` and `_write`, in a field of this name."""
         return self.key if isinstance(self.key, str) else name
 
+    @property
     @abstractmethod
-    def _slots(self, key: str) -> list[Slot]: ...
+    def _type(self) -> FieldType:
+        """What a sample holds. Fields may follow an image, so its `_decode` must fill in `Context.scene`."""
+
+    @abstractmethod
+    def _slots(self, key: str) -> list[Slot]:
+        """The stored keys to read."""
 
     @abstractmethod
     def _decode(self, parsed: list[Any], context: Context) -> Column:
@@ -53,24 +67,9 @@ class Spec(Picklable, ABC):
         features[key] = self._encode(value)
 
     @property
-    def _form(self) -> "Spec":
-        """The spec whose class and `shape` say how many stored values make a sample."""
-        return self
-
-    @property
-    def _for_lengths(self) -> "Spec":
-        """A spec whose rows are as long, and which may find that out more cheaply."""
-        return self
-
-    @property
     def _item(self) -> "Spec":
         """The spec inside all sequences."""
         return self
-
-    @property
-    def _slots_per_step(self) -> int:
-        """In a `FeatureList`, this many of the slots are feature lists. The rest hold for every step."""
-        return 1
 
     @property
     def _loss(self) -> str | None:
@@ -81,10 +80,6 @@ class Spec(Picklable, ABC):
     def _stored_as_is(self) -> tuple[type, str, tuple[int, ...]] | None:
         """The type, buffer format and shape of an array whose bytes are the stored value."""
         return None
-
-    @abstractmethod
-    def _describe(self) -> str:
-        """A sample's dtype and shape, as in `float32[?, 4]`."""
 
     def _set(self, **values: Any) -> None:
         vars(self).update(values)
@@ -110,6 +105,13 @@ class Wrapper(Spec):
     def _loss(self) -> str | None:
         return self.spec._loss
 
+    def _sequence_type(self, pad: object) -> FieldType:
+        """Of any number of the inner spec's values. Sizes that a raw shape names are one for all of them."""
+        item, is_named = self.spec._type, any(slot.is_shared for slot in self.spec._slots(""))
+        if is_named and pad is None and item.form != "stack" and -1 not in getattr(self.spec, "shape", ()):
+            return replace(replace(item, form="list").sequence(), form="list")
+        return item.sequence(pad)
+
     def _write_sizes(self, parts: Any, features: dict[str, Any]) -> None:
         """Stores the sizes that the shape of a raw `spec` names, on which a record's parts must agree."""
         for part in () if parts is None or len(self.spec._slots("")) == 1 else parts:
@@ -131,18 +133,6 @@ class Follower(Spec):
                 f"a field that follows {self.follows!r} can only be read together with that image"
             )
         return context.scene.geometry_for(context.levels)
-
-
-def as_code(value: Any) -> str:
-    """The call that makes a dataclass's value, without the arguments that have their defaults."""
-    shown = [
-        _literal(given) if each.default is MISSING and not each.kw_only else f"{each.name}={_literal(given)}"
-        for each in sorted(
-            fields(value), key=lambda each: (each.kw_only, each.kw_only and each.name == "key")
-        )
-        if repr(given := getattr(value, each.name)) != repr(each.default)
-    ]
-    return f"{type(value).__name__}({', '.join(shown)})"
 
 
 Features = Mapping[str, Any]
@@ -174,17 +164,24 @@ def checked_shape(shape: Any, *, is_raw: bool = False) -> tuple[Any, ...]:
     return sizes
 
 
-def described(dtype: str, shape: tuple[Any, ...]) -> str:
-    sizes = ", ".join(str(size) if isinstance(size, int) and size >= 0 else "?" for size in shape)
-    return f"{dtype}[{sizes}]" if shape else dtype
+def fits(shape: Sequence[int], declared: Sequence[int]) -> bool:
+    """Whether a shape has the declared sizes, of which -1 stands for any."""
+    return len(shape) == len(declared) and all(own in (size, -1) for size, own in zip(shape, declared))
 
 
-def with_outer_size(description: str) -> str:
-    dtype, _, sizes = description.partition("[")
-    return f"{dtype}[?, {sizes}" if sizes else f"{dtype}[?]"
+def is_same(first: object, second: object) -> bool:
+    """For specs and `Features`: as quick as `==` for a large vocabulary, and true for defaults of NaN too."""
+    if isinstance(first, Mapping) and isinstance(second, Mapping):
+        return list(first) == list(second) and all(is_same(first[name], second[name]) for name in first)
+    if first is second or first == second:
+        return True
+    if not isinstance(first, Spec) or type(first) is not type(second):
+        return False
+    pairs = [(getattr(first, each.name), getattr(second, each.name)) for each in fields(first)]
+    return all(is_same(a, b) or (not isinstance(a, Spec | tuple) and repr(a) == repr(b)) for a, b in pairs)
 
 
-def _literal(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{', '.join(map(_literal, value))}]"
-    return f"float('{value}')" if isinstance(value, float) and value - value != 0 else repr(value)
+def shortened(spec: Spec) -> str:
+    """Its repr, without the middle of one that is too long for a message."""
+    text = repr(spec)
+    return text if len(text) <= 240 else f"{text[:160]} ... {text[-60:]}"

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from .._media.images import CenterCrop, Letterbox
 from .dtypes import TEXT
-from .mask_spec import MaskFeature
 from .spec import Features, Follower, Spec, leaves
 
 # These match a name whose words are in lower case and joined by underscores: "objects_bbox_x_min".
@@ -29,7 +28,7 @@ def refuse_unmoved_labels(features: Features) -> None:
     specs = {"/".join(path): spec for path, spec in leaves(features)}
     keys = {name: [slot.key for slot in spec._slots(spec._stored_key(name))] for name, spec in specs.items()}
     followed = {key for name in specs if _follows(specs[name]._item) for key in keys[name]}
-    images = {name: spec._item for name, spec in specs.items() if spec._item._is_image}
+    images = {name: spec._item for name, spec in specs.items() if spec._type.role == "image"}
     labels = [name for name in specs if _is_label(specs[name], name, keys[name][0])]
     photos = {name: item for name, item in images.items() if name not in labels} or images
     # Labels still fit an image that another field reads without moving it.
@@ -84,19 +83,20 @@ def _is_label(spec: Spec, *names: str) -> bool:
     item = spec._item
     if isinstance(item, Follower):
         return not _follows(item)
-    dtype, _, sizes = spec._describe().partition("[")
-    axes = 2 if dtype == "tensor" else len(sizes.split(",")) if sizes else 0
+    dtype, is_scalar = spec._type.dtype, spec._type.shape == ()
     for name in names:
         words = _words(name)
         if dtype == "str" or _SOMETHING_ELSE.search(_words(name.rpartition("/")[2])):
             continue
-        if item._is_image:
+        if spec._type.role == "image":
             found = _MASK.search(words) or _PICTURE_OF_LABELS.search(words)
         elif dtype in TEXT:  # Encoded masks, to be decoded in a `map`.
             found = _MASK.search(words) and re.search(r"(^|_)(masks?|segmentations?|encoded|png|raw)$", words)
         else:
             is_plane = _is_plane(item) and _MASK.search(words)
-            found = is_plane or _ONE_COORDINATE.search(words) or (axes and _WHOLE_SHAPES.search(words))
+            found = (
+                is_plane or _ONE_COORDINATE.search(words) or (not is_scalar and _WHOLE_SHAPES.search(words))
+            )
         if found:
             return True
     return False
@@ -104,14 +104,14 @@ def _is_label(spec: Spec, *names: str) -> bool:
 
 def _is_plane(item: Spec) -> bool:
     """Whether one item has rows and columns, unlike a mask of tokens or steps."""
-    return "," in item._describe() or item._describe() == "tensor"
+    return item._type.shape is None or item._type.rank > 1
 
 
 def _following_spec(spec: Spec, name: str, key: str, image: str) -> str:
     words = _words(f"{name}/{key}")
     if re.search(r"point|kpts|landmark|polygon", words):
         return f"KeypointFeature({key!r}, follows={image!r}, points=...)"
-    if isinstance(spec._item, MaskFeature) or spec._item._is_image or _MASK.search(words):
+    if spec._type.role in ("image", "mask") or _MASK.search(words):
         return f"MaskFeature(follows={image!r})"
     stored = "[ymin_key, xmin_key, ymax_key, xmax_key]" if _ONE_COORDINATE.search(words) else repr(key)
     return f"BoxFeature({stored}, follows={image!r})"

@@ -6,12 +6,12 @@ import numpy as np
 
 from .._base.faults import RowFault
 from .._base.limits import Limits
-from .._batching.pixels import UNCHANGED
 from .._batching.ragged import Ragged
-from .._batching.tensors import to_batch, to_tensor
+from .._batching.tensors import to_tensor
 from .._order.runs import offsets_from, taken_runs
-from .._schema.columns import Column, Groups, Images, Items, Scalars
-from .._schema.dtypes import as_array, widened
+from .._schema.columns import Column, Groups, as_groups
+from .._schema.dtypes import widened
+from .._schema.field_type import FieldType
 from .._schema.lookup import UNKNOWN
 from .._schema.slots import ByteStrings, Context, Kind, Slot, Values, densify, in_part, misfit
 from .._storage.array_file import Arrays
@@ -99,23 +99,19 @@ def _taken(values: Values, ids: np.ndarray) -> Values:
     return Values(ByteStrings(values.items.data[places], ends), offsets, steps)
 
 
-def holds_images(column: Column) -> bool:
-    if isinstance(column, Groups):
-        return holds_images(column.values)
-    return isinstance(column, Images) or (isinstance(column, Items) and column.is_image)
-
-
-def plain_column(column: Any) -> np.ndarray | Groups:
+def plain_column(column: Column, field: FieldType | None = None) -> np.ndarray | Groups:
     """An array, of objects for text and for arrays that do not stack, or unpadded `Groups` of one."""
-    if isinstance(column, Groups | Ragged):
-        return Groups(plain_column(column.values), np.asarray(column.offsets))
-    if isinstance(column, Items | Images | Scalars):
-        return plain_column(to_batch(column, UNCHANGED))
+    if isinstance(column, Groups) or (field and field.form == "ragged"):
+        groups = as_groups(column)
+        return Groups(plain_column(groups.values, field and field.element), groups.offsets)
     if not isinstance(column, list):
-        return widened(as_array(column))
+        return widened(column)
+    kinds = {(row.dtype, row.shape) if isinstance(row, np.ndarray) else None for row in column}
+    if field and field.form == "stack" and len(kinds) == 1 and None not in kinds:
+        return widened(np.stack(column))
     objects = np.empty(len(column), object)
     for row, value in enumerate(column):
-        objects[row] = as_array(value) if hasattr(value, "numpy") else value
+        objects[row] = value
     return objects
 
 

@@ -13,7 +13,8 @@ from .._engine.running.loading import Loaded
 from .._engine.sources.skipping import SkipCounter
 from .._engine.sources.source import Decoded, Source
 from .._formats.container import Fetched, Prefetcher
-from .._schema.regrouping import joined, taken
+from .._schema.columns import joined, taken
+from .._schema.field_type import merged
 
 
 @dataclass
@@ -33,6 +34,7 @@ class Composite(Source):
     def __init__(self, plans: list[Plan]) -> None:
         self.plans = self.parts = plans
         sources = [plan.source for plan in plans]
+        self.schema = merged([plan.schema for plan in plans])
         self.record_bytes = max(source.record_bytes for source in sources)
         self.block_bytes = max(source.block_bytes for source in sources)
         self.is_random = any(plan.is_random for plan in plans)
@@ -69,12 +71,10 @@ class Composite(Source):
                 parts[owner] = plan, Loaded(plan.source.decode(fetched[rows], own_keys), ids[rows], own_keys)
             except RowFault as fault:
                 raise RowFault(places[fault.row], fault.error) from None
-        if not any(plan.runs_user_code or isinstance(own.columns, Iterator) for plan, own in parts.values()):
-            columns = joined([rearranged(own, plan.stages) for plan, own in parts.values()])
-            if columns is not None:
-                places = records.owners.argsort(kind="stable").argsort()
-                return taken(columns, places) if len(parts) > 1 else columns
-        return _in_turn(parts, records.owners.tolist())
+        if self.schema is None:
+            return _in_turn(parts, records.owners.tolist())
+        columns = joined([rearranged(own, plan.stages) for plan, own in parts.values()])
+        return taken(columns, records.owners.argsort(kind="stable").argsort()) if len(parts) > 1 else columns
 
     def _origin(self, record_id: int) -> tuple[Source, int]:
         owners, ids = self.origins(np.array([record_id]))

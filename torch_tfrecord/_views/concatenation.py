@@ -11,6 +11,7 @@ from .._order.chain import Chain
 from .._order.order import Order
 from .._order.runs import offsets_from
 from .._order.stages import Pick
+from .._schema.spec import is_same
 from .composite import Composite
 
 _BLOCK_BYTES = 1 << 20
@@ -39,7 +40,7 @@ class Concatenation(Composite):
         self.attributes = {
             name: value
             for name, value in attributes[0].items()
-            if all(name in own and repr(own[name]) == repr(value) for own in attributes)
+            if all(name in own and is_same(own[name], value) for own in attributes)
         }
         if all("files" in own for own in attributes):
             self.attributes["files"] = list({name: None for own in attributes for name in own["files"]})
@@ -74,8 +75,3 @@ class Concatenation(Composite):
         if any(part is None for part in parts):
             return None
         return [each for part in parts for each in part or ()]
-
-    def describe(self) -> Any:
-        first, *others = (plan.source.describe() for plan in self.plans)
-        is_alike = all(other == first for other in others) and not any(plan.stages for plan in self.plans)
-        return first if is_alike else f"concatenation of {', '.join(map(str, [first, *others]))}"

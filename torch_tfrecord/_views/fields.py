@@ -8,8 +8,6 @@ from functools import cached_property
 from .._schema.coordinate_specs import Coordinates
 from .._schema.dtypes import TEXT
 from .._schema.list_specs import FixedLenFeature, VarLenFeature
-from .._schema.mask_spec import MaskFeature
-from .._schema.repeated_spec import RepeatedFeature
 from .._schema.slots import Slot
 from .._schema.spec import Features, Spec, leaves
 from .._schema.tfds.sequences import Sequence
@@ -52,37 +50,37 @@ class Field:
 
     @property
     def has_first_axis(self) -> bool:
-        return bool(self.axis.part_spec) or (isinstance(self.axis.counted, Measured) and not self._is_image)
+        return bool(self.axis.part_spec) or (isinstance(self.axis.counted, Measured) and not self._is_picture)
 
     @property
-    def _is_image(self) -> bool:
-        return self.spec._is_image or isinstance(self.spec, MaskFeature)
+    def _is_picture(self) -> bool:
+        return self.spec is self.spec._item and self.spec._type.role in ("image", "mask")
 
     @cached_property
     def axis(self) -> Axis:
         spec, slots = self.spec, self.slots
         first = Key(slots[0].key, slots[0].is_list)
-        form = spec._form
+        widths = tuple(0 if slot.is_shared else slot.width for slot in slots)
         if first.is_list:
             return Axis(first, part_spec=spec, widths=tuple(int(slot.is_list) for slot in slots))
         if isinstance(spec, Sequence):
             if len(spec.lengths) > 1:
-                return Axis(Key(slots[len(spec._widths)].key, False))
-            return Axis(first, spec._widths[0], True, changed(spec, lengths=(-1,)), spec._widths)
-        if isinstance(spec, RepeatedFeature):
-            return Axis(first, part_spec=spec, widths=(1, *[0] * (len(slots) - 1)))
+                return Axis(Key(slots[len(spec.item._slots(""))].key, False))
+            return Axis(first, widths[0], True, changed(spec, lengths=(-1,)), widths)
         if isinstance(spec, Coordinates):  # Objects are counted as stored, before a crop drops any.
-            return Axis(first, spec._widths[0])
-        if isinstance(form, VarLenFeature):
-            width = math.prod(form.shape)
-            return Axis(first, width, True, spec, (width,))
+            return Axis(first, widths[0])
+        if slots[0].is_repeated and spec._type.item:
+            return Axis(first, widths[0], True, spec, widths)
         if isinstance(spec, FixedLenFeature) and spec.shape == () and spec.dtype in TEXT:
             return Axis(changed(first, pieces=True), varies=False, is_text=True)
         if isinstance(spec, FixedLenFeature) and spec.default_value is None and 0 not in spec.shape:
             width = math.prod(spec.shape[1:])
             part = VarLenFeature(spec.dtype, shape=spec.shape[1:], key=spec.key) if spec.shape else None
             return Axis(first, width, False, part, (width,))
-        return Axis(Measured(self.key, spec), varies="[?" in spec._describe() and not self._is_image)
+        return Axis(
+            Measured(self.key, spec),
+            varies=spec._type.rank > 0 and spec._type.varies and not self._is_picture,
+        )
 
 
 def fields_of(features: Features) -> list[Field]:

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import numpy as np
 
 from .._base.faults import RowFault
-from .._schema.columns import Columns
-from .._schema.regrouping import joined, taken
+from .._schema.columns import Columns, joined, taken
+from .._schema.spec import is_same, shortened
 from ..errors import FeatureError
 from .composite import Parts
 from .concatenation import Concatenation
@@ -24,13 +24,12 @@ class JoinedRecords(Records):
 
     @property
     def fields(self) -> list[Field]:
-        by_name = [sorted(part.fields, key=lambda field: field.path) for part in self._parts]
-        _require_one([[_named_spec(field) for field in fields] for fields in by_name])
+        _require_one([part.fields for part in self._parts])
         return self._parts[0].fields
 
     def field(self, name: str | int) -> Field:
         fields = [part.field(name) for part in self._parts]
-        _require_one([[_named_spec(field)] for field in fields])
+        _require_one([[field] for field in fields])
         return fields[0]
 
     def scan(self, counted: Sequence[Field], in_pieces: Sequence[Field]) -> None:
@@ -46,17 +45,18 @@ class JoinedRecords(Records):
         )
 
 
-def _named_spec(field: Field) -> str:
-    return f"{field.name}={field.spec!r}"
-
-
-def _require_one(specs: list[list[str]]) -> None:
-    for other in specs:
-        if other != specs[0]:
-            raise FeatureError(
-                f"expected one spec in all concatenated datasets, found {sorted({*specs[0]} ^ {*other})}; "
-                "use with_features, or make the windows or packs of each before concatenate"
-            )
+def _require_one(parts: list[list[Field]]) -> None:
+    first, *others = ({field.name: field.spec for field in fields} for fields in parts)
+    for other in others:
+        for name in first | other:
+            if not is_same(first.get(name), other.get(name)):
+                found = " and ".join(
+                    shortened(own[name]) if name in own else "none" for own in (first, other)
+                )
+                raise FeatureError(
+                    f"feature {name!r}: expected one spec in all concatenated datasets, found {found}; "
+                    "use with_features, or make the windows or packs of each before concatenate"
+                )
 
 
 @contextmanager
@@ -84,7 +84,7 @@ class _JoinedLengths(Lengths):
 
 class _JoinedReader(Reader):
     def __init__(self, parts: list[Reader]) -> None:
-        self._parts = parts
+        self._parts, self.schema = parts, parts[0].schema
 
     def read(self, fetched: Parts, ids: np.ndarray, runs: Runs | None, keys: np.ndarray | None) -> Columns:
         columns = []
@@ -97,6 +97,4 @@ class _JoinedReader(Reader):
             with _rows_at(places):
                 own_keys = None if keys is None else keys[places]
                 columns.append(self._parts[owner].read(records[rows], own_ids[rows], own_runs, own_keys))
-        if (whole := joined(columns)) is None:
-            raise FeatureError("expected values of one dtype and shape in all the concatenated datasets")
-        return taken(whole, fetched.owners.argsort(kind="stable").argsort())
+        return taken(joined(columns), fetched.owners.argsort(kind="stable").argsort())

@@ -1,7 +1,6 @@
 """Several datasets drawn from by weight."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -61,6 +60,3 @@ class Mixture(Composite):
                 found[cycles == cycle] = order.ids(found[cycles == cycle], cycle)
             numbers[own] = found
         return owners, numbers
-
-    def describe(self) -> Any:
-        return f"mix of {', '.join(str(plan.source.describe()) for plan in self.plans)}"

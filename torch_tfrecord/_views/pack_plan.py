@@ -17,11 +17,12 @@ from .._order.order import Order
 from .._order.packing import GROUP, Pieces, fitted, joined
 from .._order.permutation import permute
 from .._order.runs import offsets_from, run_sums
+from .._schema.columns import as_groups
 from .._storage.array_file import Arrays
 from .._storage.resources import usable_cores
 from ..errors import FeatureError
 from .fields import Field
-from .pack_rows import RowFormat, flat_items
+from .pack_rows import RowFormat
 from .records import Counted, Lengths, Reader, id_chunks
 from .view import block_changes, counted, skip_unequal
 
@@ -179,7 +180,8 @@ class PackPlanner:
             # The bad record stays, so that it is reported when its pack is read.
             return np.insert(self._keep_labels(np.delete(ids, fault.row), labels), fault.row, True)
         for number in labels if columns else ():
-            form, (values, offsets) = self.formats[number], flat_items(columns[self.fields[number].path])
+            form, groups = self.formats[number], as_groups(columns[self.fields[number].path])
+            values, offsets = groups.values, groups.offsets
             places = np.arange(len(values)) - offsets[:-1].repeat(np.diff(offsets))
             counts = (values != form.ignored) & (places >= len(form.first)) & (places < form.length)
             keeps |= run_sums(counts, offsets) > 0

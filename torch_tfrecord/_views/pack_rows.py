@@ -1,6 +1,5 @@
 """Lays a field's items out in packs, with their segment ids and positions."""
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +8,7 @@ import numpy as np
 from .. import _native
 from .._base import buffers
 from .._order.runs import expanded, offsets_from
-from .._schema.columns import Column, Groups, Items
-from .._schema.dtypes import TEXT, as_array, cast, numpy_dtype
+from .._schema.dtypes import as_array, cast, numpy_dtype
 from .fields import Field
 
 _IGNORE_INDEX = -100  # The default of torch's losses.
@@ -26,22 +24,26 @@ class RowFormat:
 
     @classmethod
     def of(cls, field: Field, length: int, **constants: Any) -> "RowFormat":
-        description = field.spec._describe()
-        form = re.fullmatch(r"(\w+)\[(?:\?|\d+)((?:, [1-9]\d*)*)\]", description)
-        if not form or form[1] in TEXT or field.spec._is_random:
+        own = field.spec._type
+        dtype, shape = own.dtype, (own.shape or ())[1:]
+        if (
+            not (dtype and own.rank and own.holds_arrays)
+            or min(shape, default=1) < 1
+            or field.spec._is_random
+        ):
             raise TypeError(
-                f"pack needs sequences of numbers or of equal arrays, but {field.name!r} is {description}"
+                f"pack needs sequences of numbers or of equal arrays, but {field.name!r} is {own}"
             )
         if constants["pad"] is None:
             first = constants["first"]
             constants["pad"] = first if first is not None and (as_array(first) < 0).all() else 0
-        shape, items = tuple(map(int, re.findall(r"\d+", form[2]))), {}
+        items = {}
         for name, value in constants.items():
-            items[name] = np.empty((int(value is not None), *shape), numpy_dtype(form[1]))
+            items[name] = np.empty((int(value is not None), *shape), numpy_dtype(dtype))
             if value is not None:
-                item, lost = cast(as_array(value), form[1])
+                item, lost = cast(as_array(value), dtype)
                 if lost is not None or item.shape not in ((), shape):
-                    raise ValueError(f"{name}={value!r} does not suit {field.name!r}, which is {description}")
+                    raise ValueError(f"{name}={value!r} does not suit {field.name!r}, which is {own}")
                 items[name][0] = item
         return cls(length, **items)
 
@@ -88,17 +90,3 @@ class RowFormat:
         positions[:] = np.arange(self.length) - np.diff(ends[offsets])[:, None]
         positions.reshape(-1)[filled] = filled - places.repeat(sizes)
         return items, ids, positions
-
-
-def flat_items(column: Column) -> tuple[Any, np.ndarray]:
-    """The items of all rows as one column, and the offsets that divide those among the rows."""
-    if isinstance(column, Groups):
-        return column.values, column.offsets
-    rows: Any = column.arrays if isinstance(column, Items) else column
-    if isinstance(rows, np.ndarray):
-        return rows.reshape(-1, *rows.shape[2:]), np.arange(len(rows) + 1) * rows.shape[1]
-    offsets = offsets_from(np.fromiter(map(len, rows), np.int64, len(rows)))
-    if isinstance(column, Items) and len({(row.dtype, row.shape[1:]) for row in rows}) == 1:
-        return np.concatenate(rows), offsets
-    items = [item for row in rows for item in row]
-    return Items(items) if isinstance(column, Items) else items, offsets

@@ -15,15 +15,15 @@ from .._order.order import Order
 from .._order.packing import LONGEST_PACK
 from .._order.runs import offsets_from, run_sums, taken_runs
 from .._order.stages import Pick
-from .._schema.columns import Columns, Images, nested
+from .._schema.columns import Columns, Groups, as_groups, nested
 from .._schema.dtypes import name_of
-from .._schema.spec import described
+from .._schema.field_type import FieldType, Schema
 from .._storage.array_cache import Table
 from ..errors import CorruptRecordError
 from .excerpts import Runs
 from .fields import Field
 from .pack_plan import Packing, PackPlanner
-from .pack_rows import RowFormat, flat_items
+from .pack_rows import RowFormat
 from .records import Reader, Records
 from .view import Pieces, View
 
@@ -71,7 +71,7 @@ class Packs(View):
             order = replace(order, stages=(*order.stages[:-1], Pick(np.sort(last.indices))))
         self._lengths, self._whole = records.lengths(fields), records.reader(fields, in_pieces=False)
         self._planner = PackPlanner(base, order, fields, self._formats, self._lengths, self._whole, packing)
-        self._names = list(lengths)
+        self._names, self.schema = list(lengths), self._schema()
         plan = self._follow(self._planner)
         if unlabelled := int(plan["unlabelled"].sum()):
             warn(f"pack leaves out {unlabelled:,} records that keep no label once truncated", stacklevel=4)
@@ -159,9 +159,8 @@ class Packs(View):
         columns = dict(leaf_paths(found))
         packed: dict[tuple[str, ...], Any] = {}
         for number, (field, form) in enumerate(zip(self._fields, self._formats)):
-            values, offsets = (
-                flat_items(columns[field.path]) if columns else (form.pad, np.zeros(1, np.int64))
-            )
+            groups = as_groups(columns[field.path]) if columns else Groups(form.pad, np.zeros(1, np.int64))
+            values, offsets = groups.values, groups.offsets
             if (changed := offsets[1:] - offsets[:-1] != expected[number]).any():
                 message = (
                     f"feature {field.name!r}: its length is not the one that it had when the file was scanned"
@@ -173,15 +172,14 @@ class Packs(View):
                 copied[number],
                 sizes[number],
             )
-            items = values.array if isinstance(values, Images) else values
-            packed.update(zip(self._paths[number], form.rows(items, segments, pieces.offsets)))
+            packed.update(zip(self._paths[number], form.rows(values, segments, pieces.offsets)))
         return nested(packed)
 
-    def describe(self) -> Any:
+    def _schema(self) -> Schema:
         found: dict[tuple[str, ...], Any] = {}
         for paths, form in zip(self._paths, self._formats):
-            own = described(name_of(form.pad), (form.length, *form.pad.shape[1:]))
-            found.update(zip(paths, (own, *[described("int64", (form.length,))] * 2)))
+            own = FieldType(name_of(form.pad), (form.length, *form.pad.shape[1:]))
+            found.update(zip(paths, (own, *[FieldType("int64", (form.length,))] * 2)))
         return nested(found)
 
 

@@ -8,23 +8,23 @@ from typing import Any, NamedTuple, TypeGuard, cast
 import numpy as np
 
 from .._base.faults import RowFault, warn
-from .._engine.sources.decoders import PayloadDecoder
+from .._engine.sources.decoders import ExampleDecoder, PayloadDecoder
 from .._engine.sources.source import Source
 from .._engine.sources.stored import StoredSource
 from .._formats.container import Fetched
 from .._formats.tfrecord.store import RecordStore
 from .._order.order import Order
 from .._schema.columns import Columns, Groups, nested
+from .._schema.field_type import Schema
 from .._schema.infer import survey
 from .._schema.list_specs import FixedLenFeature, VarLenFeature
 from .._schema.parser import Parser
 from .._schema.slots import Context, Kind, misfit
 from .._storage.array_cache import Table
 from ..errors import CorruptRecordError
-from .columns import StoredValues, has_other_kind, holds_images, plain_column, require_kind, with_blanks
+from .columns import StoredValues, has_other_kind, plain_column, require_kind, with_blanks
 from .excerpts import Runs, StoredKey, excerpts
 from .fields import Field, fields_of
-from .scan.batches import blank
 from .scan.scanner import Scanner
 from .scan.wanted import BAD, Key, Wanted
 
@@ -54,6 +54,8 @@ class Lengths(ABC):
 
 
 class Reader(ABC):
+    schema: Schema
+
     @abstractmethod
     def read(self, fetched: Fetched, ids: np.ndarray, runs: Runs | None, keys: np.ndarray | None) -> Columns:
         """Of what the source fetched for these records: the items of `runs`, or else whole fields."""
@@ -139,10 +141,19 @@ class ScannedRecords(Records):
         self._scanner.tables([*(field.axis.counted for field in counted), *_piece_requests(in_pieces)])
 
     def lengths(self, fields: Sequence[Field]) -> Lengths:
-        return _ScannedLengths(fields, self._scanner.tables([f.axis.counted for f in fields]), self._lenient)
+        tables = self._scanner.tables([field.axis.counted for field in fields])
+        for field, table in zip(fields, tables):
+            self._require_key(field, table["kinds"])
+        return _ScannedLengths(fields, tables, self._lenient)
+
+    def _require_key(self, field: Field, kinds: np.ndarray) -> None:
+        """A misspelt key would make every record empty."""
+        if isinstance(self.source.decoder, ExampleDecoder) and not (kinds[:64].any() or kinds[:].any()):
+            self.source.decoder.key_search.require(field.slots[0])
 
     def reader(self, fields: Sequence[Field], *, in_pieces: bool, unseen: tuple[str, ...] = ()) -> Reader:
-        context = Context(self._store.limits)
+        decoder = self.source.decoder
+        context = decoder.context if isinstance(decoder, ExampleDecoder) else Context(self._store.limits)
         parser = Parser(nested({field.path: field.spec for field in fields}), unseen=unseen)
         if not in_pieces:
             return _Reader(parser, context, None)
@@ -163,10 +174,10 @@ class ScannedRecords(Records):
         field, suggested = (self.field(name), None) if is_in_spec else self._stored(name)
         limits = self._store.limits
         requests = [Key(slot.key, slot.is_list, values=slot.kind) for slot in field.slots]
-        nothing = [{part: blank([key], 0)[full] for part, full in key.names.items()} for key in requests]
-        if holds_images(StoredValues(field, nothing, limits).decoded(None)):
+        if field.spec._type.role == "image":
             raise TypeError(f"{name!r} holds images, which are too large for a column; iterate over them")
         arrays = [table.load() for table in self._scanner.tables(requests, writable=True)]
+        self._require_key(field, arrays[0]["kinds"])
         rows = slice(None) if ids is None else ids
         if isinstance(suggested, FixedLenFeature):
             counts = arrays[0]["counts"][rows][arrays[0]["kinds"][rows] < BAD]
@@ -175,9 +186,9 @@ class ScannedRecords(Records):
         if self._lenient:
             ids = np.arange(self.source.count) if ids is None else ids
             warn_of_blanks(self.source, name, ids[~(fits := values.fitting(ids))])
-            return with_blanks(plain_column(values.decoded(ids[fits])), fits)
+            return with_blanks(plain_column(values.decoded(ids[fits]), field.spec._type), fits)
         try:
-            return plain_column(values.decoded(ids))
+            return plain_column(values.decoded(ids), field.spec._type)
         except RowFault as fault:
             raise fault.located(
                 self.source.locate(fault.row if ids is None else int(ids[fault.row]))
@@ -255,6 +266,7 @@ def text_size(text: str | bytes) -> int:
 class _Reader(Reader):
     def __init__(self, parser: Parser, context: Context, keys: list[StoredKey] | None) -> None:
         self._parser, self._context, self._keys = parser, context, keys
+        self.schema = parser.schema
 
     def read(self, fetched: Fetched, ids: np.ndarray, runs: Runs | None, keys: np.ndarray | None) -> Columns:
         frames = fetched if self._keys is None else excerpts(fetched, ids, self._keys, runs)

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._engine.plan.plan import Plan
-from .._schema.columns import Groups
-from .._schema.regrouping import joined, taken
+from .._schema.columns import Groups, joined, taken
 from ..errors import FeatureError
 from .columns import plain_column
 from .concatenation import Concatenation
@@ -51,6 +50,6 @@ def _from_parts(read: Callable[[Plan, Any], Any], source: Concatenation, plan: P
     parts = list(source.parts_under(plan.order))
     parts = [(part, places) for part, places in parts if len(places)] or parts[:1]
     whole = joined([read(part, name) for part, _ in parts])
-    if whole is None:
+    if isinstance(whole, list) or isinstance(getattr(whole, "values", None), list):
         raise FeatureError(f"feature {name!r}: expected one dtype and shape in all the concatenated datasets")
     return taken(whole, np.concatenate([places for _, places in parts]).argsort(kind="stable"))

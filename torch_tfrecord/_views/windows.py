@@ -11,16 +11,14 @@ import numpy as np
 from .._batching.trees import leaf_paths
 from .._order.order import Order
 from .._order.windows import Grid, PerRecord, Rule
-from .._schema.columns import Column, Columns, Groups, Images, Items, nested
+from .._schema.columns import Column, Columns, Groups, as_groups, nested, taken
 from .._schema.coordinate_specs import BoxFeature
 from .._schema.dtypes import as_array
+from .._schema.field_type import FieldType, Schema
 from .._schema.links import Links
-from .._schema.regrouping import taken
-from .._schema.spec import described
 from .._storage.array_cache import Table
 from .excerpts import Runs
 from .fields import Field
-from .pack_rows import flat_items
 from .records import Lengths, Reader, Records, id_chunks
 from .view import Pieces, View, counted
 from .window_plan import WindowPlanner, assigned, checked_rules
@@ -57,7 +55,6 @@ class Windows(View):
         _check(stride, edges, per_record, pick)
         fields = records.fields
         self._rules = dict(zip((field.path for field in fields), assigned(self._named, fields)))
-        self._descriptions = {field.path: field.spec._describe() for field in fields}
         is_padded = edges in ("repeat", "zero")
         self._marked = {
             name: rule for name, rule in self._named.items() if is_padded and isinstance(rule, tuple)
@@ -97,6 +94,7 @@ class Windows(View):
         self._parts = [
             _Part(rule, is_cut, _reader_of(records, own, is_cut)) for (rule, is_cut), own in members.items()
         ]
+        self.schema = self._schema()
         if self.draw and blocks is not None:
             self.record_bytes = max(1, base.record_bytes // self.draw.count)
 
@@ -137,7 +135,8 @@ class Windows(View):
         for path, column in leaf_paths(
             part.reader.read(pieces.fetched, pieces.records, runs if part.is_cut else None, keys)
         ):
-            values, offsets = flat_items(column)
+            groups = as_groups(column)
+            values, offsets = groups.values, groups.offsets
             if not part.is_cut:
                 values = taken(values, (offsets[:-1, None] + items).ravel())
             if self._grid.edges == "zero" and is_pad.any():
@@ -145,15 +144,16 @@ class Windows(View):
             found[path] = _with_time_axis(values, count, length) if isinstance(part.rule, tuple) else values
         return found
 
-    def describe(self) -> Any:
-        found: dict[tuple[str, ...], Any] = {}
-        for path, rule in self._rules.items():
-            dtype, _, sizes = self._descriptions[path].removesuffix("]").partition("[")
-            inner = [int(size) if size.isdigit() else -1 for size in sizes.split(", ")[1:]]
-            outer = [len(rule)] if isinstance(rule, tuple) else []
-            found[path] = self._descriptions[path] if rule is None else described(dtype, (*outer, *inner))
-        found.update({("is_pad", name): f"bool[{len(rule)}]" for name, rule in self._marked.items()})
-        return nested(found | ({} if self._step is None else {(self._step,): "int64"}))
+    def _schema(self) -> Schema:
+        found = dict.fromkeys(self._rules)
+        for part in self._parts:
+            for path, field in leaf_paths(part.reader.schema):
+                own = field if part.rule is None else field.element
+                found[path] = own.stacked(len(part.rule)) if isinstance(part.rule, tuple) else own
+        found.update(
+            {("is_pad", name): FieldType("bool", (len(rule),)) for name, rule in self._marked.items()}
+        )
+        return nested(found | ({} if self._step is None else {(self._step,): FieldType("int64")}))
 
 
 def _reader_of(records: Records, fields: list[Field], is_cut: bool) -> Reader:
@@ -190,15 +190,12 @@ def _bits_of(where: Any, records: Records, order: Order, lengths: Lengths) -> np
 
 def _zeroed(values: Column, is_pad: np.ndarray) -> Column:
     """Changes arrays in place."""
-    if isinstance(values, np.ndarray | Images):
-        array = values.array if isinstance(values, Images) else values
-        array[is_pad] = np.zeros((), array.dtype)
+    if isinstance(values, np.ndarray):
+        values[is_pad] = np.zeros((), values.dtype)
         return values
     if isinstance(values, Groups):
         return replace(values, values=_zeroed(values.values, is_pad.repeat(np.diff(values.offsets))))
-    rows: Any = values.arrays if isinstance(values, Items) else values
-    rows = [_zero_like(row) if is_zero else row for row, is_zero in zip(rows, is_pad.tolist())]
-    return replace(values, arrays=rows) if isinstance(values, Items) else rows
+    return [_zero_like(row) if is_zero else row for row, is_zero in zip(values, is_pad.tolist())]
 
 
 def _zero_like(value: Any) -> Any:
@@ -212,8 +209,4 @@ def _zero_like(value: Any) -> Any:
 def _with_time_axis(values: Column, count: int, length: int) -> Column:
     if isinstance(values, np.ndarray):
         return values.reshape(count, length, *values.shape[1:])
-    if isinstance(values, Images):
-        return replace(values, array=values.array.reshape(count, length, *values.array.shape[1:]))
-    if isinstance(values, list):
-        return [values[start : start + length] for start in range(0, len(values), length)]
     return Groups(values, np.arange(count + 1) * length)

@@ -144,7 +144,7 @@ def _count(files: list[File], limits: Limits) -> int:
 def _with_tfds(report: Inspection, found: Found, split: str | None) -> Inspection:
     folder = found.tfds()
     assert found.folder
-    specs = {"/".join(path): spec._describe() for path, spec in leaves(folder.features)}
+    specs = {"/".join(path): str(spec._type) for path, spec in leaves(folder.features)}
     split = found.chosen_split(split)
     return replace(
         report,
@@ -168,7 +168,7 @@ def _inspect_metadata(file: File, limits: Limits) -> Inspection:
     for leaf in sorted(read_leaves(file, limits), key=lambda leaf: leaf.key):
         try:
             with faults_named(file.name):
-                spec = spec_of(leaf, limits)._describe()
+                spec = str(spec_of(leaf, limits)._type)
         except FormatError:
             spec = "needs features="
         features.append(FeatureSummary(leaf.key, leaf.kind, (0, 0), 0, None, [], spec=spec))

@@ -80,14 +80,14 @@ class Sampled:
 
     def with_layouts(self, specs: dict[str, Any]) -> dict[str, Any]:
         images = {
-            name: self.pixel_kinds.get(name, {"other"}) for name in specs if specs[name]._item._is_image
+            name: self.pixel_kinds.get(name, {"other"}) for name in specs if specs[name]._type.role == "image"
         }
         main = main_image(images)
         specs = {
             name: self._picture(name, spec, main, specs.get(main or "")) if name in self.pixel_kinds else spec
             for name, spec in specs.items()
         }
-        if main and specs[main]._is_image:
+        if main and specs[main] is specs[main]._item:
             for prefix, keys in self._box_keys(specs):
                 specs = self._with_objects(specs, main, prefix, keys)
         if main and any(getattr(spec._item, "follows", None) == main for spec in specs.values()):
@@ -109,7 +109,7 @@ class Sampled:
             return spec
         if holds_labels(name, kinds, name == main):
             # A single mask or a list of them follows a single image, and a sequence one that is as long.
-            can_follow = main_spec and (main_spec._is_image or type(main_spec) is type(spec))
+            can_follow = main_spec and (main_spec is main_spec._item or type(main_spec) is type(spec))
             item = MaskFeature(follows=main if can_follow else None)
         elif kinds & {"deep", "deep grey"}:
             item = replace(item, mode=None)

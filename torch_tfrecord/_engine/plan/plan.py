@@ -14,9 +14,10 @@ from ..._order.order import Order
 from ..._order.schedule import Cursor, Extent, Schedule
 from ..._order.shard import Shard
 from ..._order.uneven_batches import Batches, UnevenSchedule
+from ..._schema.field_type import FieldType, Schema
 from ..._storage.cache_folder import digest_of
 from ..sources.source import Source
-from .stages import Batching, BufferShuffle, Filter, FlatMap, Map, Repeat, Stage, Take
+from .stages import Batching, BufferShuffle, Filter, FlatMap, Map, Rearranging, Repeat, Stage, Take
 
 _BLOCK_BYTES = 1 << 20
 
@@ -96,6 +97,17 @@ class Plan:
             if len(self.order.shuffles) > len(now.shuffles):
                 plan = plan.shuffled(plan.source.shuffle_window(self.buffer_size))
         return replace(plan, order=plan.order.changed(lambda stage: stage.released()))
+
+    @cached_property
+    def schema(self) -> Schema | None:
+        """Of a sample. None once a function of the user's has made it."""
+        schema = self.source.schema
+        for stage in self.stages:
+            if schema is None or isinstance(stage, Map | FlatMap):
+                return None
+            if isinstance(stage, Rearranging):
+                schema = stage(schema, FieldType("int"))
+        return schema
 
     @cached_property
     def _counted_stages(self) -> tuple[Stage, ...]:

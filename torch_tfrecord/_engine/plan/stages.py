@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, cast
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 
 from ..._batching.collate import Collate, default_collate
 from ..._batching.deferred import DeferringCollate
-from ..._batching.forms import FormKeeper
+from ..._batching.samples import Typed, before_call, handed_out, retyped
 from ..._order.hashing import key_of
 from ..._order.uneven_batches import Batches
 
@@ -38,14 +39,17 @@ class Map(Step):
     function: Callable[..., Any]
     rng_stream: int | None = None
     """Tells this map's generator from that of any other in the pipeline."""
-    forms: FormKeeper = field(default_factory=FormKeeper, compare=False)
     timed_as = "map"
 
     def apply(self, items: Iterable[Item]) -> Iterator[Item]:
-        function, stream, call = self.function, self.rng_stream, None
+        function, stream = self.function, self.rng_stream
         for value, ids, key, mark in items:
-            call = call or self.forms.around(function, value)
-            result = call(value) if stream is None else call(value, np.random.default_rng([key or 0, stream]))
+            rng = () if stream is None else (np.random.default_rng([key or 0, stream]),)
+            if type(value) is Typed:
+                before = before_call(value)
+                result = retyped(function(value.value, *rng), before)
+            else:
+                result = function(value, *rng)
             yield result, ids, key, mark
 
 
@@ -55,7 +59,7 @@ class Filter(Step):
 
     def apply(self, items: Iterable[Item]) -> Iterator[Item]:
         accepts = self.function
-        return (item for item in items if accepts(item[0]))
+        return (item for item in items if accepts(item[0].value if type(item[0]) is Typed else item[0]))
 
 
 @dataclass(frozen=True)
@@ -63,16 +67,20 @@ class FlatMap(Step):
     """The parts of one item share its mark."""
 
     function: Callable[[Any], Iterable[Any]]
-    forms: FormKeeper = field(default_factory=FormKeeper, compare=False)
 
     def apply(self, items: Iterable[Item]) -> Iterator[Item]:
         for value, ids, key, mark in items:
-            for number, part in enumerate(self.forms.parts(self.function, value)):
+            parts: Iterable[object]
+            if type(value) is Typed:
+                parts = map(partial(retyped, before=before_call(value)), self.function(value.value))
+            else:
+                parts = self.function(value)
+            for number, part in enumerate(parts):
                 yield part, ids, None if key is None else key_of(key, number), mark
 
 
 class Rearranging(Step):
-    """Moves fields without looking into them, so it works alike on samples, batches and columns."""
+    """Moves fields without looking into them, so it works on samples, batches, columns and schemas."""
 
     runs_user_code = False
 
@@ -80,7 +88,20 @@ class Rearranging(Step):
     def __call__(self, value: Any, ids: Any) -> Any: ...
 
     def apply(self, items: Iterable[Item]) -> Iterator[Item]:
-        return ((self(value, ids), ids, key, mark) for value, ids, key, mark in items)
+        for value, ids, key, mark in items:
+            own = torch.from_numpy(ids.copy()) if isinstance(ids, np.ndarray) else ids
+            result = retyped(self(value.value, own), value) if type(value) is Typed else self(value, own)
+            yield result, ids, key, mark
+
+
+@dataclass(frozen=True)
+class HandOut(Step):
+    """The last step of a pipeline that gives samples."""
+
+    runs_user_code = False
+
+    def apply(self, items: Iterable[Item]) -> Iterator[Item]:
+        return ((handed_out(item[0]), *item[1:]) if type(item[0]) is Typed else item for item in items)
 
 
 @dataclass(frozen=True)
@@ -96,7 +117,7 @@ class AsTuple(Rearranging):
 @dataclass(frozen=True)
 class WithIds(Rearranging):
     def __call__(self, value: Any, ids: Any) -> Any:
-        return torch.from_numpy(ids.copy()) if isinstance(ids, np.ndarray) else ids, value
+        return ids, value
 
 
 @dataclass(frozen=True)

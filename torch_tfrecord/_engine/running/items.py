@@ -1,15 +1,15 @@
 """Makes a task's records into items: batches if the schedule deals batches, and otherwise samples."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import count, repeat
 from typing import Any
 
 from ..._base.faults import Location, RowFault
-from ..._batching.rows import Row, gather_rows, rows_of
-from ..._batching.samples import to_samples, with_planar_images
+from ..._batching.rows import Row, gather_rows, only_looks_up, rows_of
+from ..._batching.samples import handed_out, to_samples, with_planar_images
 from ..._order.hashing import key_of
-from ..._schema.columns import Scalars
 from ..plan.plan import Plan
 from ..plan.stages import Batching, Filter, Item, Rearranging, Repeat, Skip, Step, Take
 from .loading import Loaded, read, read_batches
@@ -36,6 +36,7 @@ class ItemMaker:
             getattr(stage, "runs_user_code", False) for stage in plan.stages[: end + 1]
         )
         self._next_batching = next((stage for stage in plan.stages if isinstance(stage, Batching)), None)
+        self._schema = replace(plan, stages=self._sample_steps).schema
         self._makes_rows = self._is_only_filtered()
 
     def _is_only_filtered(self) -> bool:
@@ -44,7 +45,10 @@ class ItemMaker:
         if self.plan.batching or not batching or batching.runs_user_code:
             return False
         return all(
-            isinstance(stage, Filter | Repeat | Take | Skip) for stage in stages[: stages.index(batching)]
+            only_looks_up(stage.function)
+            if isinstance(stage, Filter)
+            else isinstance(stage, Repeat | Take | Skip)
+            for stage in stages[: stages.index(batching)]
         )
 
     def steps_per_task(self, reader: Reader) -> int:
@@ -89,8 +93,8 @@ class ItemMaker:
                 with self._meter.decoding(len(task.ids), len(task.ids) * source.record_bytes):
                     parts = read_batches(plan, task) if plan.batching else [read(plan, task, at_least)]
                 for mark, loaded in enumerate(parts, first):
-                    if self._needs_samples:
-                        loaded = loaded._replace(columns=with_planar_images(loaded.columns))
+                    if self._needs_samples and source.schema is not None and len(loaded.ids):
+                        loaded = loaded._replace(columns=with_planar_images(loaded.columns, source.schema))
                     yield loaded, mark
 
         if plan.batching:
@@ -122,7 +126,9 @@ class ItemMaker:
         assert batching.own_collate
         with self._meter.stage("collate"):
             columns = rearranged(loaded, self._sample_steps)
-            return batching.own_collate._from_columns(columns, locate=partial(_location, self.plan, loaded))
+            return batching.own_collate._from_columns(
+                columns, self._schema, partial(_location, self.plan, loaded)
+            )
 
 
 def batch_key(keys: Any) -> int | None:
@@ -130,8 +136,10 @@ def batch_key(keys: Any) -> int | None:
 
 
 def collated(batching: Batching, samples: list[Any]) -> Any:
-    collate: Any = batching.own_collate or batching.collate
-    return collate._from_gathered(gather_rows, samples) if type(samples[0]) is Row else collate(samples)
+    if not (collate := batching.own_collate):
+        assert batching.collate
+        return batching.collate(list(map(handed_out, samples)))
+    return collate._from_columns(*gather_rows(samples)) if type(samples[0]) is Row else collate(samples)
 
 
 def rearranged(loaded: Loaded, steps: Sequence[Any]) -> Any:
@@ -139,12 +147,12 @@ def rearranged(loaded: Loaded, steps: Sequence[Any]) -> Any:
     columns = loaded.columns
     for step in steps:
         assert isinstance(step, Rearranging)
-        columns = step(columns, Scalars(loaded.ids.copy()))
+        columns = step(columns, loaded.ids.copy())
     return columns
 
 
 def samples_of(plan: Plan, loaded: Loaded, steps: Sequence[Any] | None = None) -> Iterator[Any]:
-    """The samples after `steps`, by default all the stages of the plan."""
+    """The samples after `steps`, by default all the stages of the plan. They may still be `Typed`."""
     chain: Sequence[Any] = plan.stages if steps is None else steps
     if not chain:
         return iter(_cut(plan, loaded))
@@ -156,7 +164,7 @@ def samples_of(plan: Plan, loaded: Loaded, steps: Sequence[Any] | None = None) -
 
 def _items_of(plan: Plan, loaded: Loaded, marks: Iterable[Any], as_rows: bool) -> Iterator[Item]:
     is_table = as_rows and type(loaded.columns) is dict
-    samples = rows_of(loaded.columns, len(loaded.ids)) if is_table else _cut(plan, loaded)
+    samples = rows_of(loaded.columns, plan.source.schema, len(loaded.ids)) if is_table else _cut(plan, loaded)
     return zip(
         samples, loaded.ids.tolist(), repeat(None) if loaded.keys is None else loaded.keys.tolist(), marks
     )
@@ -165,7 +173,7 @@ def _items_of(plan: Plan, loaded: Loaded, marks: Iterable[Any], as_rows: bool) -
 def _cut(plan: Plan, loaded: Loaded) -> Iterable[Any]:
     if isinstance(loaded.columns, Iterator):
         return _located(plan, loaded)
-    return to_samples(loaded.columns, len(loaded.ids)) if len(loaded.ids) else []
+    return to_samples(loaded.columns, plan.source.schema, len(loaded.ids)) if len(loaded.ids) else []
 
 
 def _location(plan: Plan, loaded: Loaded, row: int) -> Location:

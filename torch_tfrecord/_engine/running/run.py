@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from ..._base.concurrency import map_ahead
+from ..._batching.samples import handed_out
 from ..._order.schedule import Cursor
 from ..plan.plan import Plan
-from ..plan.stages import FlatMap, Item, Mark, Stage, Step, Take
+from ..plan.stages import Batching, FlatMap, HandOut, Item, Mark, Stage, Step, Take
 from . import counting
 from .counting import Items, Place
 from .items import ItemMaker, samples_of
@@ -34,13 +35,15 @@ def run(
     if not plan.is_counted:
         _require_equal_steps(plan, reader)
         reader = replace(reader, shard=replace(reader.shard, remainder="keep"), keeps_count=False)
+    if not any(isinstance(stage, Batching) for stage in plan.stages):
+        plan = plan.then(HandOut())
     maker = ItemMaker(plan.then(_Finish(finish)) if finish else plan, reader.meter)
     with closing(_items(maker, maker.later_stages, Place(reader, cursor, after))) as items:
         yield from items
 
 
 def read_samples(plan: Plan, ids: np.ndarray, keys: np.ndarray | None, at_least: int) -> list[Any]:
-    return list(samples_of(plan, read(plan, Task(ids, keys), at_least)))
+    return list(map(handed_out, samples_of(plan, read(plan, Task(ids, keys), at_least))))
 
 
 @dataclass(frozen=True)

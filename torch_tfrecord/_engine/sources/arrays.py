@@ -10,7 +10,7 @@ from crc32c import crc32c
 from ..._batching.trees import leaf_paths, map_leaves, rebuilt
 from ..._schema.columns import Columns
 from ..._schema.dtypes import as_array, is_tensor, name_of
-from ..._schema.spec import described
+from ..._schema.field_type import FieldType
 from ...errors import FeatureError
 from .source import Source
 
@@ -21,6 +21,7 @@ class ArraySource(Source):
         sizes = {"/".join(map(str, path)): len(leaf.array) for path, leaf in leaf_paths(self._leaves)}
         if len(set(sizes.values())) != 1:
             raise ValueError(f"expected arrays with one first dimension, found {sizes or 'no arrays'}")
+        self.schema = map_leaves(_Leaf.field_type, self._leaves)
         self.count = max(sizes.values())
         self.record_bytes = max(1, sum(leaf.array[:1].nbytes for _, leaf in leaf_paths(self._leaves)))
 
@@ -32,9 +33,6 @@ class ArraySource(Source):
         if str(name) not in named:
             raise FeatureError(f"expected one of the names {list(named)}, found {name!r}")
         return named[str(name)].column(ids)
-
-    def describe(self) -> Any:
-        return map_leaves(_Leaf.describe, self._leaves)
 
     def fingerprint(self) -> Any:
         ids = np.linspace(0, self.count - 1, min(self.count, 64)).astype(np.int64)
@@ -71,9 +69,11 @@ class _Leaf:
             return np.ascontiguousarray(rows)
         return deepcopy(rows.tolist())
 
-    def describe(self) -> str:
+    def field_type(self) -> FieldType:
         empty = as_array(self.array[:0])
-        return described({"S": "bytes", "U": "str"}.get(empty.dtype.kind, name_of(empty)), empty.shape[1:])
+        is_numeric = empty.dtype.kind in "biufc" or is_tensor(self.array)
+        dtype = name_of(empty) if is_numeric else {"S": "bytes", "U": "str"}.get(empty.dtype.kind, "object")
+        return FieldType(dtype, empty.shape[1:])
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A spawned worker maps the file again instead of being sent its content."""

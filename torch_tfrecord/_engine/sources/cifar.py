@@ -8,7 +8,8 @@ from ..._formats import cifar
 from ..._formats.record_spans import Frames
 from ..._media.images import Augment, Crop, augment_images, checked_augment, to_pil
 from ..._media.images.crops import refuse_border
-from ..._schema.columns import Columns, Images, Scalars
+from ..._schema.columns import Columns
+from ..._schema.field_type import FieldType
 from ..._schema.image_spec import is_random
 from .stored import Decoder
 
@@ -25,6 +26,8 @@ class CifarDecoder(Decoder):
         """The labels as a list, once the user has that and so may change it."""
         self.is_random = is_random(crop, flip, self._augment)
         refuse_border(crop, (32, 32))
+        image = FieldType("PIL image", role="image") if pil else FieldType("uint8", (3, 32, 32), "image")
+        self.schema = image, (FieldType("int"),) * 2 if labels == "both" else FieldType("int")
         self.copied_bytes = None if pil or self._augment else cifar.PIXELS
         classes = found.class_names[0 if labels == "coarse" else -1]
         self.attributes = {"classes": classes, "class_to_idx": {name: n for n, name in enumerate(classes)}}
@@ -46,9 +49,5 @@ class CifarDecoder(Decoder):
         ids = self._store.ids_of(records)
         found = self._labels[ids] if self.listed is None else [self.listed[n] for n in ids.tolist()]
         labels = np.array(found, np.int64)
-        label = Scalars(labels) if labels.ndim == 1 else tuple(map(Scalars, labels.T.copy()))
-        return list(map(to_pil, images)) if self._pil else Images(images), label
-
-    def describe(self) -> Any:
-        image = "PIL image" if self._pil else "uint8[3, 32, 32]"
-        return image, ("int", "int") if self._labels.ndim == 2 else "int"
+        label = labels if labels.ndim == 1 else tuple(labels.T.copy())
+        return list(map(to_pil, images)) if self._pil else images, label

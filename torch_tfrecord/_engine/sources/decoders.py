@@ -1,15 +1,18 @@
 """Decoders for Examples, for the user's own `parse`, and for rows of bytes."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..._base.faults import RowFault
-from ..._batching.trees import map_leaves
 from ..._formats.record_spans import Frames
 from ..._formats.tfrecord.store import RecordStore
+from ..._media.images import SeekPoints
 from ..._schema.columns import Columns
+from ..._schema.field_type import FieldType
+from ..._schema.first_look import KeySearch, settled
 from ..._schema.infer import survey
 from ..._schema.parser import Parser
 from ..._schema.slots import Context
@@ -34,26 +37,26 @@ class ExampleDecoder(PayloadDecoder):
 
     def __init__(self, store: RecordStore, features: Features | Sequence[str] | None, lenient: bool) -> None:
         self._survey = None if isinstance(features, Mapping) else survey(store, features, lenient=lenient)
-        spec = self._survey.features() if self._survey else _copied(features)
+        spec = self._survey.features() if self._survey else settled(features, store)
         self._parser = Parser(spec, is_closed=features is None, is_inferred=bool(self._survey))
         refuse_unmoved_labels(spec)
-        self._context = Context(store.limits)
+        self.schema = self._parser.schema
+        self.key_search = KeySearch([] if self._survey else self._parser.slots, store)
+        seek_points = SeekPoints(store.files, store.fingerprint, store.count * store.record_bytes)
+        self.context = Context(store.limits, seek_points=seek_points)
         self.is_random, self.attributes = self._parser.is_random, {"features": spec}
         if self._parser.only_copies:
             self.copied_bytes = self._parser.dense_bytes
 
     def decode(self, records: Frames, keys: np.ndarray | None) -> Columns:
-        context = self._context if keys is None else Context(self._context.limits, keys)
+        context = self.context if keys is None else replace(self.context, keys=keys)
         try:
-            return self._parser.parse(records, context)
+            return self._parser.parse(records, context, self.key_search.check if self.key_search else None)
         except RowFault as fault:
             if self._survey and type(fault.error) is FeatureError:
                 advice = self._survey.advice(records[fault.row : fault.row + 1].payloads()[0])
                 raise RowFault(fault.row, FeatureError(f"{fault.error}{advice}")) from None
             raise
-
-    def describe(self) -> Any:
-        return map_leaves(lambda spec: spec._describe(), self._parser.features)
 
 
 class TfdsDecoder(ExampleDecoder):
@@ -68,10 +71,6 @@ class TfdsDecoder(ExampleDecoder):
         return TfdsDecoder(
             container, folder, folder.chosen_features(choice), folder.chosen_class_names(choice)
         )
-
-
-def _copied(features: Any) -> dict[str, Any]:
-    return {name: _copied(spec) if isinstance(spec, Mapping) else spec for name, spec in features.items()}
 
 
 class FunctionDecoder(PayloadDecoder):
@@ -94,18 +93,13 @@ class FunctionDecoder(PayloadDecoder):
                 raise RowFault(row, error) from None
             yield sample
 
-    def describe(self) -> Any:
-        return "parsed payloads"
-
 
 class RowDecoder(Decoder):
     """A sample is the bytes of a record of fixed length."""
 
     def __init__(self, record_bytes: int) -> None:
         self.copied_bytes = self._record_bytes = record_bytes
+        self.schema = FieldType("uint8", (record_bytes,))
 
     def decode(self, records: Frames, keys: np.ndarray | None) -> Columns:
         return records.rows(self._record_bytes)
-
-    def describe(self) -> Any:
-        return f"uint8[{self._record_bytes}]"

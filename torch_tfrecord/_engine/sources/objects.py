@@ -58,9 +58,6 @@ class ObjectSource(Source):
         else:
             yield from (_with_keys(keys[row : row + 1], one, index) for row, index in enumerate(indices))
 
-    def describe(self) -> Any:
-        return f"samples of {type(self._dataset).__name__}"
-
     def fingerprint(self) -> Any:
         return self._plan.fingerprint if self._plan else self.count
 

@@ -10,6 +10,7 @@ from ..._base.faults import Location
 from ..._formats.container import Fetched, Prefetcher
 from ..._order.order import Order
 from ..._schema.columns import Columns
+from ..._schema.field_type import Schema
 from ...errors import FeatureError
 from .skipping import SkipCounter
 
@@ -25,6 +26,8 @@ _WINDOW_RECORDS = 1 << 18
 
 class Source(ABC):
     count: int
+    schema: Schema | None = None
+    """Of the columns that `decode` gives. None where it gives samples, of which nothing is known."""
     record_bytes: int = 1
     """On average, as stored."""
     copied_bytes: int | None = None
@@ -85,10 +88,6 @@ class Source(ABC):
     @abstractmethod
     def decode(self, records: Fetched, keys: np.ndarray | None) -> Decoded:
         """New arrays, which the caller may keep. A bad record raises `RowFault`."""
-
-    @abstractmethod
-    def describe(self) -> Any:
-        """A sample's structure, with the dtype and shape of each value as a string."""
 
     @abstractmethod
     def fingerprint(self) -> Any:

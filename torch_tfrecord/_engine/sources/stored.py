@@ -8,6 +8,7 @@ import numpy as np
 from ..._base.faults import Location
 from ..._formats.container import Container, Prefetcher
 from ..._formats.record_spans import Frames
+from ..._schema.field_type import Schema
 from .skipping import SkipCounter
 from .source import Decoded, Source
 
@@ -15,6 +16,7 @@ from .source import Decoded, Source
 class Decoder(ABC):
     """The half of a `Source` that depends on what a record holds. Its members are described there."""
 
+    schema: Schema | None = None
     copied_bytes: int | None = None
     is_random = False
     runs_user_code = defers_user_code = False
@@ -22,9 +24,6 @@ class Decoder(ABC):
 
     @abstractmethod
     def decode(self, records: Frames, keys: np.ndarray | None) -> Decoded: ...
-
-    @abstractmethod
-    def describe(self) -> Any: ...
 
     def targets(self) -> list[Any] | None:
         return None
@@ -35,7 +34,7 @@ class Decoder(ABC):
 
 class StoredSource(Source):
     def __init__(self, container: Container, decoder: Decoder, *, lenient: bool = False) -> None:
-        self.container, self.decoder = container, decoder
+        self.container, self.decoder, self.schema = container, decoder, decoder.schema
         self.count, self.record_bytes = container.count, container.record_bytes
         self.block_starts, self.block_bytes = container.block_starts, container.block_bytes
         self.can_split_blocks = container.can_split_blocks
@@ -67,9 +66,6 @@ class StoredSource(Source):
 
     def decode(self, records: Frames, keys: np.ndarray | None) -> Decoded:
         return self.decoder.decode(records, keys)
-
-    def describe(self) -> Any:
-        return self.decoder.describe()
 
     def targets(self) -> list[Any] | None:
         return self.decoder.targets()

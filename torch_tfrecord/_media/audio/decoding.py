@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._base.limits import Limits
+from ..._base.limits import DEFAULT_LIMITS, Limits
 from ...errors import FeatureError
 from .formats import audio_format, checked_length
 
@@ -32,14 +32,15 @@ def require_library() -> Any:
     return soundfile
 
 
-def header_of(data: memoryview, limits: Limits) -> Header:
+def header_of(data: memoryview, limits: Limits = DEFAULT_LIMITS) -> Header:
     with _opened(data) as sound:
         length, channels, rate = sound.frames, sound.channels, sound.samplerate
+        container = sound.format
         if length == _UNKNOWN_LENGTH:  # A FLAC that was written to a pipe has to be counted.
             length = 0
             while length * channels <= limits.audio_samples and (read := len(sound.read(_BLOCK, "int16"))):
                 length += read
-    length = checked_length(data, length, rate)
+    length = checked_length(data, container, length, rate)
     limits.check("audio_samples", length * channels, "the count of audio samples")
     return Header(length, channels, rate)
 

@@ -1,6 +1,7 @@
 """Checks a sound file's framing, where libsndfile would pass over a missing or a further part in silence."""
 
 import re
+import struct
 
 from ...errors import FeatureError
 
@@ -10,8 +11,19 @@ _MAGICS = {
     "Ogg": rb"OggS\0",
     "MP3": rb"ID3[\x02-\x04]|\xff[\xe2\xe3\xf2\xf3\xfa\xfb][\x10-\xef]",
 }
-_UNKNOWN_WAV_SIZE = 0x7FFF0000
+_UNKNOWN_SIZE = 0x7F000000
 """Programs that write to a pipe cannot go back to state the size, and put a huge one."""
+_CHUNKED = {
+    b"RIFF": (12, "<4sI", b"data", 2),
+    b"RIFX": (12, ">4sI", b"data", 2),
+    b"FORM": (12, ">4sI", b"SSND", 2),
+    b"caff": (8, ">4sq", b"data", 1),
+    b"riff": (40, "<4s12xq", b"data", 8),
+}
+"""By a file's first bytes: where its chunks begin, their header, the one with the samples, and alignment."""
+_CHECKED = ("WAV", "WAVEX", "RF64", "W64", "AIFF", "CAF", "AU", "NIST")
+_LEFT_TO_THE_DECODER = ("FLAC", "IRCAM", "PAF", "PVF")
+"""libsndfile notices a cut FLAC file, and the others state no length."""
 _MPEG1_KILOBITS = (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0)
 _MPEG2_KILOBITS = (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0)
 _MOST_MP3_PADDING = 2 * 4095 + 1152
@@ -23,25 +35,42 @@ def audio_format(data: bytes | memoryview) -> str | None:
     return next((name for name, magic in _MAGICS.items() if re.match(magic, data[:12], re.DOTALL)), None)
 
 
-def checked_length(data: memoryview, stated: int, sample_rate: int) -> int:
-    """How many samples the file must give. `stated` is libsndfile's count."""
-    kind = audio_format(data)
-    if kind == "WAV" and data[:4] == b"RIFF":
-        _require_whole_wav(data)
-    elif kind == "Ogg":
+def checked_length(data: memoryview, container: str, stated: int, sample_rate: int) -> int:
+    """How many samples the file must give. `container` and `stated` are libsndfile's name and count."""
+    if container == "MP3":
+        return _mp3_length(data, stated, sample_rate)
+    if container == "OGG":
         _require_one_ogg_stream(data)
-    return _mp3_length(data, stated, sample_rate) if kind == "MP3" else stated
+    elif container == "NIST":
+        count = re.search(rb"\nsample_count -i (\d{1,18})\s", data[:4096])
+        if count and stated < int(count[1]):
+            raise FeatureError(f"expected {int(count[1]):,} samples, found {stated:,}; the file is cut")
+    elif container in _CHECKED:
+        start, size = _stated_samples(data)
+        if (left := len(data) - start) < size and (size < _UNKNOWN_SIZE or container in ("RF64", "CAF")):
+            raise FeatureError(f"expected {size:,} bytes of samples, found {max(left, 0):,}; the file is cut")
+    elif container not in _LEFT_TO_THE_DECODER:
+        raise FeatureError(f"expected a format in which a cut shows, found {container}; convert it to FLAC")
+    return stated
 
 
-def _require_whole_wav(data: memoryview) -> None:
-    at = 12
-    while at + 8 <= len(data):
-        size, left = int.from_bytes(data[at + 4 : at + 8], "little"), len(data) - at - 8
-        if data[at : at + 4] == b"data":
-            if left < size < _UNKNOWN_WAV_SIZE:
-                raise FeatureError(f"expected {size:,} bytes of WAV samples, found {left:,}; the file is cut")
-            return
-        at += 8 + size + size % 2
+def _stated_samples(data: memoryview) -> tuple[int, int]:
+    """Where the samples begin, and how many bytes the file says that they take."""
+    magic = bytes(data[:4])
+    if magic in (b".snd", b"dns."):
+        return struct.unpack_from(">II" if magic == b".snd" else "<II", data, 4)
+    at, layout, wanted, alignment = _CHUNKED.get(magic, _CHUNKED[b"RIFF"])
+    header, long_size = struct.Struct(layout), None
+    while at + header.size <= len(data):
+        name, size = header.unpack_from(data, at)
+        at += header.size
+        size -= header.size * (magic == b"riff")  # Wave64 counts the chunk's header too.
+        if name == b"ds64":  # RF64 keeps the size here.
+            long_size = int.from_bytes(data[at + 8 : at + 16], "little")
+        if name == wanted:
+            return at, size if long_size is None else long_size
+        at += max(0, size + -size % alignment)
+    return 0, 0
 
 
 def _require_one_ogg_stream(data: memoryview) -> None:

@@ -108,11 +108,12 @@ class Folder:
             return []
         with faults_named(file.name):
             count = int(_label_of(leaf).get("numClasses") or 0)
+        with faults_named(file.name):
+            count = int(_label_of(leaf).get("numClasses") or 0)
         names = read_names(file, count or None)
         if count not in (0, len(names)):
-            raise FormatError(
-                f"{file.name}: expected {count:,} names, as features.json says; found {len(names):,}"
-            )
+            expected = f"expected {count:,} names, as features.json says"
+            raise FormatError(f"{file.name}: {expected}; found {len(names):,}")
         return names
 
 

@@ -9,12 +9,12 @@ from ..._base.faults import RowFault
 from ..._base.limits import Limits
 from ..._media.images import decode_image, decode_whole, encode_image, image_format, unchanged
 from ...errors import FeatureError, TFRecordError
-from ..columns import Column, Images, Items
+from ..columns import Column
+from ..field_type import FieldType
 from ..image_spec import ImageFeature, encoded_images
 from ..slots import Context, Kind, Slot
-from ..spec import Spec, described
+from ..spec import Spec, fits
 from ..values import bytes_of, channels_first, fitted, is_image
-from .tensors import fits
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _PNG_BITS, _PNG_COLOUR_TYPE, _PNG_PALETTE = 24, 25, 3
@@ -29,7 +29,6 @@ class ShapedImage(Spec):
 
     shape: tuple[int, int, int]
     dtype: str
-    _is_image = True
 
     @property
     def _chw(self) -> tuple[int, int, int]:
@@ -46,18 +45,18 @@ class ShapedImage(Spec):
         mode = MODES.get(self.shape[2]) if self.dtype == "uint8" else None
         if mode and len(encoded) and all(fits(shape, self.shape[:2]) for shape in _distinct(encoded.shapes)):
             whole = decode_whole(encoded, mode)
-            return Items(list(whole), is_image=True, stack=False) if -1 in self.shape else Images(whole)
+            return list(whole) if -1 in self.shape else whole
         images: list[np.ndarray] = []
         try:
             images.extend(self._one(data, context.limits) for data in parsed[0].strings.views())
         except TFRecordError as error:
             raise RowFault(len(images), error) from None
         if -1 in self.shape:
-            return Items(images, is_image=True, stack=False)
+            return images
         batch = np.empty((len(images), *self.shape), self.dtype).transpose(0, 3, 1, 2)
         for row, image in enumerate(images):
             batch[row] = image
-        return Images(batch)
+        return batch
 
     def _one(self, data: memoryview, limits: Limits) -> np.ndarray:
         channels = 4 if self.dtype == "float32" else self.shape[2]
@@ -82,7 +81,7 @@ class ShapedImage(Spec):
     def _require_shape(self, image: np.ndarray) -> None:
         if not fits(image.shape, self._chw):
             raise FeatureError(
-                f"expected an image of {self._describe()}, found one of {list(image.shape)}; "
+                f"expected an image of {self._type}, found one of {list(image.shape)}; "
                 "to resize images, pass an ImageFeature in features="
             )
 
@@ -99,8 +98,9 @@ class ShapedImage(Spec):
             pixels = np.ascontiguousarray(pixels[0, :, :, None]).view(np.uint8).transpose(2, 0, 1)
         return encode_image(pixels)
 
-    def _describe(self) -> str:
-        return described(self.dtype, self._chw)
+    @property
+    def _type(self) -> FieldType:
+        return FieldType(self.dtype, self._chw, "image")
 
 
 def _distinct(shapes: np.ndarray) -> set[tuple[int, ...]]:

@@ -1,6 +1,5 @@
 """The spec for a feature inside TFDS sequences, which are stored flat in an Example."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -9,14 +8,13 @@ import numpy as np
 
 from ..._base.faults import RowFault
 from ...errors import FeatureError
-from ..columns import Column, Groups, Items
+from ..columns import Column, Groups
 from ..coordinate_specs import Coordinates
-from ..list_specs import FixedLenFeature
+from ..field_type import FieldType
 from ..slots import KIND_DTYPES, Context, Kind, Slot, Values, densify, in_part, misfit
 from ..spec import Spec
 from ..values import items_of
 from .images import ShapedImage
-from .tensors import EncodedTensor
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,20 +31,19 @@ class Sequence(Spec):
     """For boxes and keypoints: how many of them one stored item holds."""
 
     def __post_init__(self) -> None:
-        if 0 in self._widths or len(self._widths) != len(self.item._slots("")):
+        if any(slot.is_shared or not slot.width for slot in self.item._slots("")):
             raise ValueError(f"items of {self.item!r} cannot be counted in a sequence")
         self._set(_is_random=self.item._is_random)
 
     @property
-    def _widths(self) -> tuple[int, ...]:
-        """How many values one item takes in each of its slots."""
-        if isinstance(form := self.item._form, FixedLenFeature):
-            return (math.prod(form.shape),)
-        if isinstance(self.item, Coordinates):
-            return tuple(width * self.objects for width in self.item._widths)
-        if isinstance(self.item, EncodedTensor) and self.item.stores_shape:
-            return 1, len(self.item.shape)
-        return (1,)
+    def _type(self) -> FieldType:
+        field = self.item._type
+        for depth, length in enumerate(reversed(self._outer_lengths)):
+            if not depth and isinstance(self.item, ShapedImage) and field.form == "list":
+                field = replace(field.sequence(length=length), form="list")  # A clip's frames have one size.
+            else:  # Rows of one length need no padding, so `pad` only turns a Ragged into a tensor.
+                field = field.sequence(None if length == -1 else 0, length)
+        return field
 
     def _stored_key(self, name: str) -> str:
         return self.item._stored_key(name)
@@ -73,12 +70,21 @@ class Sequence(Spec):
     def _slots(self, key: str) -> list[Slot]:
         own = self.item._slots(key)
         return [
-            *(replace(slot, key=self._values_key(slot.key), dense=None) for slot in own),
-            *(Slot(name, Kind.INT64) for name in self._length_keys(own[0].key)),
+            *(
+                replace(
+                    slot,
+                    key=self._values_key(slot.key),
+                    width=slot.width * self.objects,
+                    dense=None,
+                    is_repeated=True,
+                )
+                for slot in own
+            ),
+            *(Slot(name, Kind.INT64, is_repeated=True) for name in self._length_keys(own[0].key)),
         ]
 
     def _decode(self, parsed: list[Any], context: Context) -> Column:
-        widths = self._widths
+        widths = [slot.width * self.objects for slot in self.item._slots("")]
         offsets = parsed[0].offsets // widths[0]
         for values, width in zip(parsed, widths):
             _require_equal(np.diff(offsets) * width, values.counts, "values for whole items")
@@ -98,11 +104,8 @@ class Sequence(Spec):
             )
         except RowFault as fault:
             raise in_part(fault, offsets, "item") from None
-        if isinstance(self.item, ShapedImage) and isinstance(column, Items):
-            column = replace(column, stack=True)  # The frames of a clip have one size, declared or not.
-        for level, length in zip(reversed(levels), reversed(self._outer_lengths)):
-            # Rows of one length need no padding, so `pad` only turns a Ragged into a tensor.
-            column = Groups(column, level, None if length == -1 else 0)
+        for level in reversed(levels):
+            column = Groups(column, level)
         return column
 
     def _levels(self, row_lengths: list[Values], item_offsets: np.ndarray) -> list[np.ndarray]:
@@ -140,11 +143,6 @@ class Sequence(Spec):
         for slot in self.item._slots(key):
             features[self._values_key(slot.key)] = _joined([each[slot.key] for each in written], slot.kind)
             features.update(zip(self._length_keys(slot.key), row_lengths[1:]))
-
-    def _describe(self) -> str:
-        dtype, _, sizes = self.item._describe().partition("[")
-        own = ", ".join("?" if length == -1 else str(length) for length in self._outer_lengths)
-        return f"{dtype}[{own}, {sizes}" if sizes else f"{dtype}[{own}]"
 
 
 def _require_equal(expected: np.ndarray, found: np.ndarray, what: str) -> None:

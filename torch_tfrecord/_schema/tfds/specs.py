@@ -11,8 +11,7 @@ from ..audio_spec import AudioFeature
 from ..coordinate_specs import Coordinates
 from ..dtypes import TEXT, dtype_name, numpy_dtype
 from ..image_spec import ImageFeature
-from ..list_specs import FeatureList, FixedLenFeature, VarLenFeature
-from ..repeated_spec import RepeatedFeature
+from ..list_specs import FixedLenFeature, VarLenFeature
 from ..spec import Spec
 from .images import MODES, ShapedImage
 from .metadata import Leaf, shape_of
@@ -65,11 +64,11 @@ def overridden(leaf: Leaf, spec: Spec, leaves: list[Leaf]) -> Spec:
         )
     if isinstance(spec, Coordinates):
         return _coordinates_spec(leaf, spec, leaves)
-    is_flat_list = isinstance(spec._form, VarLenFeature | RepeatedFeature)
-    is_whole = is_flat_list or isinstance(spec, Sequence | InnerVarLen)
-    if isinstance(spec._form, FeatureList) or (is_flat_list and len(leaf.lengths) > 1):
+    own = spec._slots("")[0]
+    is_flat_list = own.is_repeated and not isinstance(spec, Sequence | InnerVarLen)
+    if own.is_list or (is_flat_list and len(leaf.lengths) > 1):
         raise ValueError(f"feature {leaf.key!r}: expected the spec of one item, found {spec!r}")
-    return spec if is_whole or not leaf.lengths else Sequence(spec, leaf.lengths)
+    return spec if own.is_repeated or not leaf.lengths else Sequence(spec, leaf.lengths)
 
 
 def _coordinates_spec(leaf: Leaf, spec: Coordinates, leaves: list[Leaf]) -> Spec:

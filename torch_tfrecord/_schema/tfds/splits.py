@@ -70,7 +70,8 @@ def _bounds(selector: str, counts: list[int], part: str) -> tuple[int, int]:
     if max(map(abs, bounds)) > whole:
         raise ValueError(f"{part!r} reaches past the split, which has {total:,} records")
     first, last = (round(bound * total / 100) if unit == "%" else int(bound) for bound in bounds)
-    return first + total * (first < 0), last + total * (last < 0)
+    # By the sign that was written, since a small negative percentage rounds to 0.
+    return first + total * (bounds[0] < 0), last + total * (bounds[1] < 0)
 
 
 def _parsed(selector: str) -> tuple[float | None, float | None, str | None]:

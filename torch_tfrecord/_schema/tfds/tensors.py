@@ -13,12 +13,13 @@ from isal import isal_zlib
 from ..._base.faults import RowFault
 from ..._base.limits import Limits
 from ...errors import FeatureError, TFRecordError
-from ..columns import Column, Groups, Items
+from ..columns import Column, Groups
 from ..dtypes import TEXT, numpy_dtype
+from ..field_type import FieldType
 from ..list_specs import FixedLenFeature, VarLenFeature, flattened, stored_array
 from ..raw_specs import RawFeature, normal_bools
 from ..slots import Context, Kind, Slot
-from ..spec import Spec, described
+from ..spec import Spec, fits
 from ..values import array_of
 
 _DEFLATE_RATIO = 1032  # The most bytes that one byte can inflate to.
@@ -61,16 +62,17 @@ class InnerVarLen(Spec):
         assert isinstance(groups, Groups)
         values = np.array(groups.values, object) if self.dtype in TEXT else groups.values
         arrays = [row.reshape(self.shape) for row in np.split(values, groups.offsets[1:])[:-1]]
-        return [array.tolist() for array in arrays] if self.dtype in TEXT else Items(arrays, stack=False)
+        return [array.tolist() for array in arrays] if self.dtype in TEXT else arrays
 
     def _encode(self, value: Any) -> Any:
         stored = stored_array(value, "float32" if self.dtype == "float64" else self.dtype)
         if not fits(stored.shape, self.shape):
-            raise FeatureError(f"expected {self._describe()}, found the shape {stored.shape}")
+            raise FeatureError(f"expected {self._type}, found the shape {stored.shape}")
         return flattened(stored)
 
-    def _describe(self) -> str:
-        return described(self.dtype, self.shape)
+    @property
+    def _type(self) -> FieldType:
+        return FieldType(self.dtype, self.shape, form="list")
 
 
 @dataclass(frozen=True, repr=False)
@@ -90,7 +92,7 @@ class EncodedTensor(Spec):
 
     def _slots(self, key: str) -> list[Slot]:
         if self.stores_shape:
-            return [Slot(f"{key}/value", Kind.BYTES), Slot(f"{key}/shape", Kind.INT64)]
+            return [Slot(f"{key}/value", Kind.BYTES), Slot(f"{key}/shape", Kind.INT64, width=len(self.shape))]
         return [Slot(key, Kind.BYTES)]
 
     def _decode(self, parsed: list[Any], context: Context) -> Column:
@@ -108,7 +110,7 @@ class EncodedTensor(Spec):
         except TFRecordError as error:
             raise RowFault(len(arrays), error) from None
         if -1 in self.shape[1:]:
-            return Items(arrays, stack=False)
+            return arrays
         if -1 in self.shape:
             empty = np.empty((0, *self.shape[1:]), numpy_dtype(self.dtype))
             return Groups(np.concatenate([empty, *arrays]), np.cumsum([0, *map(len, arrays)]))
@@ -116,7 +118,7 @@ class EncodedTensor(Spec):
 
     def _array(self, data: memoryview, shape: tuple[int, ...], limits: Limits) -> np.ndarray:
         if self.stores_shape and (min(shape) < 0 or not fits(shape, self.shape)):
-            raise FeatureError(f"expected {self._describe()}, found the shape {shape}")
+            raise FeatureError(f"expected {self._type}, found the shape {shape}")
         dtype = numpy_dtype(self.dtype)
         size = abs(math.prod(shape)) * dtype.itemsize
         limits.check("tensor_bytes", size, "the declared size in bytes")
@@ -130,7 +132,7 @@ class EncodedTensor(Spec):
     def _stored(self, value: Any) -> tuple[bytes, np.ndarray]:
         shape = (value := array_of(value)).shape
         if not fits(shape, self.shape):
-            raise FeatureError(f"expected {self._describe()}, found the shape {tuple(shape)}")
+            raise FeatureError(f"expected {self._type}, found the shape {tuple(shape)}")
         raw = RawFeature(tuple(shape), self.dtype)._encode(value)
         return zlib.compress(raw) if self.encoding == "zlib" else raw, np.array(shape, np.int64)
 
@@ -140,12 +142,9 @@ class EncodedTensor(Spec):
     def _write(self, key: str, value: Any, features: dict[str, Any], lists: dict[str, Any]) -> None:
         features.update(zip((slot.key for slot in self._slots(key)), self._stored(value)))
 
-    def _describe(self) -> str:
-        return described(self.dtype, self.shape)
-
-
-def fits(shape: tuple[int, ...], declared: tuple[int, ...]) -> bool:
-    return len(shape) == len(declared) and all(own in (size, -1) for size, own in zip(shape, declared))
+    @property
+    def _type(self) -> FieldType:
+        return FieldType(self.dtype, self.shape)
 
 
 def _inflated(data: memoryview, size: int | None, limits: Limits) -> bytearray:

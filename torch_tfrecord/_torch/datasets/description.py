@@ -14,7 +14,12 @@ class _Text(str):
 
 def describe(plan: Plan) -> Any:
     """Of a sample, as far as the first `map`."""
-    description = map_leaves(_Text, plan.source.describe())
+    source = plan.source
+    if source.schema is not None:
+        description = map_leaves(_Text, source.schema)
+    else:
+        parts = ", ".join(repr(describe(part)) for part in source.parts)
+        description = _Text(f"{type(source).__name__.lower()} of {parts}" if parts else "samples")
     for step in plan.stages:
         if not isinstance(step, AsTuple | WithIds) or isinstance(description, _Text):
             if isinstance(step, Map | FlatMap):

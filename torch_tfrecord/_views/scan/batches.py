@@ -7,7 +7,7 @@ import numpy as np
 from ... import _native
 from ..._base.faults import RowFault
 from ..._formats.record_spans import Frames
-from ..._schema.columns import Groups, Images, Items
+from ..._schema.columns import Groups
 from ..._schema.parser import Parser
 from ..._schema.slots import Context, Kind, misfit
 from ..._storage.array_file import Arrays
@@ -93,8 +93,8 @@ def _scan_keys(keys: list[Key], frames: Frames) -> list[Arrays]:
 
 
 def _measure(wanted: Measured, frames: Frames) -> Arrays:
-    context = Context(frames.limits, np.zeros(len(frames), np.uint64))
-    column = Parser({wanted.key: wanted.spec._for_lengths}).parse(frames, context)[wanted.key]
+    context = Context(frames.limits, np.zeros(len(frames), np.uint64), only_lengths=True)
+    column = Parser({wanted.key: wanted.spec}).parse(frames, context)[wanted.key]
     return {"kinds": np.zeros(len(frames), np.uint8), "counts": row_lengths(column).astype(np.uint32)}
 
 
@@ -102,13 +102,10 @@ def row_lengths(column: object) -> np.ndarray:
     """The size of each row's first axis."""
     if isinstance(column, Groups):
         return np.diff(column.offsets)
-    rows = (
-        column.arrays if isinstance(column, Items) else column.array if isinstance(column, Images) else column
-    )
-    if isinstance(rows, np.ndarray) and rows.ndim > 1:
-        return np.full(len(rows), rows.shape[1])
-    assert isinstance(rows, list | np.ndarray)
-    for row, value in enumerate(rows):
+    if isinstance(column, np.ndarray) and column.ndim > 1:
+        return np.full(len(column), column.shape[1])
+    assert isinstance(column, list | np.ndarray)
+    for row, value in enumerate(column):
         if not (isinstance(value, list) or getattr(value, "ndim", 0) > 0):
             raise misfit(row, "a sequence", "a single value")
-    return np.fromiter(map(len, rows), np.int64, len(rows))
+    return np.fromiter(map(len, column), np.int64, len(column))

@@ -1,0 +1,131 @@
+"""What a field is. A schema of these goes beside the columns, and alone decides the types in a batch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, cast
+
+from .dtypes import TEXT, TORCH_ONLY
+from .pad import Pad
+
+Role = Literal["values", "image", "mask", "image or mask", "coordinates", "unknown"]
+"""An "image or mask" has one channel and is named like labels. No spec describes an "unknown" field."""
+
+_OBJECTS = (*TEXT, "object", "PIL image")
+
+
+@dataclass(frozen=True)
+class FieldType:
+    """A sample's value of one field. Most specs give only a dtype and a shape, and the rest follows."""
+
+    dtype: str | None
+    """A dtype's name, "int" for a Python number, "object", "PIL image", or None if each value has its own."""
+    shape: tuple[int, ...] | None = ()
+    """With -1 for a size that varies. None if each value has its own."""
+    role: Role = "values"
+    form: Literal["stack", "ragged", "list", None] = None
+    """Of a batch. By default "stack" for one shape, "ragged" if the first size alone varies, else "list"."""
+    pad: Pad | None = None
+    """Makes one tensor of a ragged batch."""
+    item: "FieldType | None" = None
+    """For a sequence, the type of its items. Use `element` to read it."""
+    sample_rate: int | None = None
+    """Of sound, where it is known."""
+    is_plain: bool = field(init=False, compare=False, repr=False)
+    """Whether an array of these values becomes their batch by `torch.from_numpy` alone."""
+
+    def __post_init__(self) -> None:
+        shape = self.shape or ()
+        is_picture = self.role in ("image", "mask", "image or mask")
+        usual = "stack" if -1 not in shape else "list" if is_picture or -1 in shape[1:] else "ragged"
+        form = self.form or usual
+        is_plain = form == "stack" and not is_picture and self.dtype not in (None, "int", *TORCH_ONLY)
+        vars(self).update(form=form, is_plain=is_plain)
+
+    @property
+    def rank(self) -> int:
+        """0 if it is unknown."""
+        return len(self.shape or ())
+
+    @property
+    def varies(self) -> bool:
+        """Whether samples may differ in their first size."""
+        return self.shape is None or self.shape[:1] == (-1,)
+
+    @property
+    def holds_arrays(self) -> bool:
+        """If not, samples and batches hold Python objects in lists."""
+        return self.dtype not in _OBJECTS
+
+    @property
+    def is_image(self) -> bool:
+        """Whether the last three axes are the channels, rows and columns of pixels."""
+        return self.role in ("image", "image or mask") and self.holds_arrays
+
+    @property
+    def element(self) -> "FieldType":
+        """What lies along the first axis."""
+        return self.item or FieldType(self.dtype, self.shape and self.shape[1:], self.role)
+
+    @property
+    def has_pad(self) -> bool:
+        """Whether this sequence, or one inside it, is padded."""
+        return self.pad is not None or (self.item is not None and self.item.has_pad)
+
+    def sequence(self, pad: object = None, length: int = -1) -> "FieldType":
+        """A ragged sequence of these. `pad` is a value, a `Pad` or None."""
+        shape = None if self.shape is None else (length, *self.shape)
+        padding = pad if isinstance(pad, Pad | None) else Pad(pad)
+        return replace(self, shape=shape, form="ragged", pad=padding, item=self)
+
+    def stacked(self, length: int) -> "FieldType":
+        """Always this many of these. They make one more axis, if they have one shape."""
+        sequence = self.sequence(length=length)
+        return replace(sequence, form="stack") if self.form == "stack" else sequence
+
+    def __str__(self) -> str:
+        sizes = ", ".join("?" if size == -1 else str(size) for size in self.shape or ())
+        return f"{self.dtype or 'tensor'}[{sizes}]" if sizes else self.dtype or "tensor"
+
+
+Schema = Any
+"""A `FieldType`, or a dict or tuple of `Schema`s: the structure of a sample, and of its columns."""
+
+
+def merged(schemas: Sequence[Schema | None]) -> Schema | None:
+    """The schema of datasets that are joined. None if their fields differ in more than sizes."""
+    first = schemas[0]
+    if any(type(schema) is not type(first) for schema in schemas) or first is None:
+        return None
+    if isinstance(first, FieldType):
+        return _merged_types(cast(Sequence[FieldType], schemas))
+    names = [set(each) if isinstance(each, dict) else set(range(len(each or ()))) for each in schemas]
+    if any(own != names[0] for own in names):
+        return None
+    order = list(first) if isinstance(first, dict) else range(len(first))
+    children = [merged([schema[name] for schema in schemas if schema]) for name in order]
+    if any(child is None for child in children):
+        return None
+    if isinstance(first, dict):
+        return dict(zip(order, children))
+    return first._make(children) if hasattr(first, "_make") else tuple(children)
+
+
+def _merged_types(types: Sequence[FieldType]) -> FieldType | None:
+    first = types[0]
+    if len(rates := {each.sample_rate for each in types} - {None}) > 1:
+        raise ValueError(
+            f"the datasets hold audio of {' Hz and of '.join(sorted(map(str, rates)))} Hz, and nothing is "
+            'resampled; resample in a map before joining them, or pass AudioFeature(sample_rate="any")'
+        )
+    if all(each == first for each in types):
+        return first
+    if len({(each.dtype, each.role, each.shape is None, each.rank) for each in types}) > 1:
+        return None
+    forms = {each.form for each in types}
+    if "ragged" in forms:
+        pads = {repr(each.pad): each.pad for each in types if each.pad}  # A pad of NaN is unequal to itself.
+        item = _merged_types([each.element for each in types])
+        return item.sequence(next(iter(pads.values()), None)) if item and len(pads) <= 1 else None
+    sizes = zip(*(each.shape or () for each in types))
+    shape = first.shape and tuple(own[0] if len(set(own)) == 1 else -1 for own in sizes)
+    return FieldType(first.dtype, shape, first.role, "list" if "list" in forms else None)
