@@ -84,8 +84,13 @@ bool decode_views(Decoder *decoder, Bytes file, Header header, const View *views
         needed = (Region){0, 1, 0, 1};
 
     if (header.format == JPEG) {
-        image.data = reserve(&decoder->pixels, (size_t)image.height * (size_t)image.row_step);
-        if (!image.data || !decode_jpeg(decoder, file, reduction, needed, &image))
+        /* libjpeg writes a row that is aligned to 16 bytes past the cache, and we are about to read it. */
+        enum { MISALIGNMENT = 4 };
+        image.row_step = (image.row_step + 7) / 8 * 8;
+        if (!reserve(&decoder->pixels, (size_t)image.height * (size_t)image.row_step + MISALIGNMENT))
+            return false;
+        image.data = decoder->pixels.data + MISALIGNMENT;
+        if (!decode_jpeg(decoder, file, reduction, needed, &image))
             return false;
     } else {
         /* Pillow blends images with transparency, because it weighs colours by their alpha. */
