@@ -16,7 +16,7 @@ from .._schema.lookup import UNKNOWN
 from .._schema.slots import ByteStrings, Context, Kind, Slot, Values, densify, in_part, misfit
 from .._storage.array_file import Arrays
 from .fields import Field
-from .scan.wanted import BAD, IRREGULAR, readable_kinds
+from .scan_requests import BAD, IRREGULAR, readable_kinds
 
 
 class StoredValues:

@@ -18,7 +18,8 @@ from .._schema.parser import Payloads
 from .._schema.slots import Kind
 from .._storage.array_cache import Table
 from ..errors import CorruptRecordError, FeatureError
-from .scan.wanted import IRREGULAR, values_in_piece
+from .scan_batch import usual_pieces
+from .scan_requests import IRREGULAR, values_in_piece
 
 _FIRST, _SECOND = 0x0A, 0x12  # The tags of a message's first two fields.
 _FIELD = 6  # A tag and a length, which is padded to five bytes so that every header has one size.
@@ -139,7 +140,6 @@ def _from_whole_records(
     sizes: np.ndarray,
 ) -> np.ndarray:
     from .._schema.portable import split_record
-    from .scan.portable import usual_pieces
 
     sources = []
     for payload, is_irregular in zip(frames.payloads(), kinds & IRREGULAR):

@@ -11,7 +11,7 @@ from .._schema.list_specs import FixedLenFeature, VarLenFeature
 from .._schema.slots import Slot
 from .._schema.spec import Features, Spec, leaves
 from .._schema.tfds.sequences import Sequence
-from .scan.wanted import Key, Measured, Wanted
+from .scan_requests import Key, Measured, Wanted
 
 
 @dataclass(frozen=True)

@@ -22,8 +22,7 @@ from .._storage.array_cache import Table
 from ..errors import CorruptRecordError
 from .excerpts import Runs
 from .fields import Field
-from .pack_plan import Packing, PackPlanner
-from .pack_rows import RowFormat
+from .pack_plan import Packing, PackPlanner, RowFormat
 from .records import Reader, Records
 from .view import Pieces, View
 

@@ -25,8 +25,8 @@ from ..errors import CorruptRecordError
 from .columns import StoredValues, has_other_kind, plain_column, require_kind, with_blanks
 from .excerpts import Runs, StoredKey, excerpts
 from .fields import Field, fields_of
-from .scan.scanner import Scanner
-from .scan.wanted import BAD, Key, Wanted
+from .scan import Scanner
+from .scan_requests import BAD, Key, Wanted
 
 CHUNK = 1 << 16
 

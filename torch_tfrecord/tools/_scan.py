@@ -17,10 +17,9 @@ from .._storage.array_file import Arrays
 from .._storage.files import File
 from .._storage.places import Storage
 from .._views.fields import fields_of
-from .._views.scan.batches import small_among
-from .._views.scan.scan_files import FileScan
-from .._views.scan.sidecars import SIDECAR_SUFFIX, encode_sidecar
-from .._views.scan.wanted import Key, Wanted, merged
+from .._views.scan import SIDECAR_SUFFIX, FileScan, encode_sidecar
+from .._views.scan_batch import small_among
+from .._views.scan_requests import Key, Wanted, merged
 from ..errors import FeatureError, TFRecordError
 from ._work import Workers, without_damaged
 

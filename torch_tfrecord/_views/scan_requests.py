@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._schema.slots import KIND_DTYPES, Kind
-from ..._schema.spec import Spec
+from .._schema.slots import KIND_DTYPES, Kind
+from .._schema.spec import Spec
 
 NUMBERS_IN_PIECE = 256
 """A piece is one bytes value, one step of a feature list, or up to this many packed numbers."""
