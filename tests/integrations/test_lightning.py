@@ -86,12 +86,13 @@ def test_predict_keeps_the_options_of_the_loader_that_it_rebuilds(files):
     dataset = ttr.TFRecordMapDataset(files, ID)
     for options in (
         {"batch_size": 2, "sampler": [5, 3, 1]},
-        {"batch_size": 2, "shuffle": True, "seed": 4, "drop_last": True},
+        {"batch_size": 2, "shuffle": True, "seed": 4},
         {"batch_sampler": [[4], [2, 0]], "device": "cpu"},
     ):
         expected = [batch["id"].tolist() for batch in ttr.Loader(dataset, collate_fn=collate, **options)]
         loader = ttr.Loader(dataset, collate_fn=collate, **options)
         assert make_trainer().predict(Model(), loader) == expected
+    assert len(make_trainer().predict(Model(), ttr.Loader(dataset, 8, drop_last=True))) == 4
 
 
 @pytest.mark.parametrize(
@@ -207,9 +208,10 @@ def test_a_filtered_loader_resumes_from_every_checkpoint(files, tmp_path):
         )
 
     whole = check_every_resume(lambda: [make_loader()], tmp_path, max_epochs=3).seen["train"]
-    with pytest.warns(UserWarning, match="this epoch starts again"):
-        seen = fit([make_loader(num_workers=2)], tmp_path / "6-batch.ckpt", max_epochs=3).seen["train"]
-    assert sorted(ids_in(seen, 1)) == sorted(ids_in(whole, 1))
+    with pytest.raises(ValueError, match=r"workers=2.*strict=False"):
+        fit([make_loader(num_workers=2)], tmp_path / "6-batch.ckpt", max_epochs=3)
+    seen = fit([make_loader(num_workers=2, strict=False)], tmp_path / "6-batch.ckpt", max_epochs=3).seen
+    assert sorted(ids_in(seen["train"])) == sorted(ids_in(seen["train"], 2)) == sorted(ids_in(whole, 2))
 
 
 @pytest.mark.parametrize("compression", [None, "gzip"])

@@ -93,22 +93,59 @@ def test_a_callback_that_peeks_changes_nothing(tmp_path, hook):
     assert before + fit(tmp_path / "end.ckpt", peeking(), max_steps=9)[1] == fit(max_steps=9)[1]
 
 
-def test_a_loader_that_lightning_cannot_see_warns_on_resuming(tmp_path):
-    class Wrapper:
-        def __iter__(self):
-            return iter(new_loader())
+class Maker:
+    def __init__(self, **options):
+        self.options = options
 
-    (trainer := make_trainer(max_steps=2)).fit(Model(), Wrapper())
+    def __iter__(self):
+        return iter(ttr.Loader(NUMBERS.shuffle(), 4, **self.options))
+
+
+class Holder:
+    def __init__(self, **options):
+        self.loader = ttr.Loader(NUMBERS.shuffle(seed=0), 4, **options)
+
+    def __iter__(self):
+        return iter(self.loader)
+
+
+@pytest.mark.parametrize("wrapper", [Maker, Holder])
+def test_a_loader_that_lightning_cannot_see_refuses_to_start_again(tmp_path, wrapper):
+    (trainer := make_trainer(max_steps=2)).fit(Model(), wrapper())
+    trainer.save_checkpoint(path := tmp_path / "end.ckpt")
+    with pytest.raises(ValueError, match="strict=False"):
+        make_trainer(max_steps=5).fit(Model(), wrapper(), ckpt_path=path)
+    make_trainer(max_steps=5).fit(model := Model(), wrapper(strict=False), ckpt_path=path)
+    assert len(model.seen["train"]) == 3
+
+
+def test_a_hidden_loader_resumes_after_an_epoch(tmp_path):
+    (trainer := make_trainer(max_epochs=1)).fit(first := Model(), Holder())
+    trainer.save_checkpoint(path := tmp_path / "end.ckpt")
+    make_trainer(max_epochs=3).fit(second := Model(), Holder(), ckpt_path=path)
+    assert first.seen["train"] + second.seen["train"] == fit(max_epochs=3)[1]
+
+
+def test_a_loader_of_a_hook_is_left_alone_by_a_resume(tmp_path):
+    stock, peeks = torch.utils.data.DataLoader([{"id": 1}] * 4, 1), []
+    peeking = LambdaCallback(on_train_batch_end=lambda *_: peeks.append(next(iter(new_loader()))))
+    (trainer := make_trainer(max_steps=2)).fit(Model(), stock)
+    trainer.save_checkpoint(path := tmp_path / "end.ckpt")
+    make_trainer(peeking, max_steps=4).fit(Model(), stock, ckpt_path=path)
+    assert len(peeks) == 2
+
+
+def test_a_run_that_was_stopped_and_validated_goes_on(tmp_path):
+    trainer, before = fit(model=(model := Model()), max_steps=2)
+    trainer.validate(model, ttr.Loader(NUMBERS, 6), verbose=False)
     trainer.save_checkpoint(tmp_path / "end.ckpt")
-    with pytest.warns(UserWarning, match="starts at epoch 0"):
-        make_trainer(max_steps=4).fit(Model(), Wrapper(), ckpt_path=tmp_path / "end.ckpt")
+    assert before + fit(tmp_path / "end.ckpt", max_steps=5)[1] == fit(max_steps=5)[1]
 
 
-def test_a_lightning_with_other_internals_warns(monkeypatch):
+def test_a_lightning_with_other_internals_is_refused(monkeypatch):
     trainer = make_trainer(max_steps=2)
     monkeypatch.delattr(trainer.fit_loop, "_loaded_from_state_dict")
-    monkeypatch.setattr(type(trainer.fit_loop), "update_restart_stage", lambda self: None)
-    with pytest.warns(UserWarning, match="does not fit this version of Lightning"):
+    with pytest.raises(RuntimeError, match="does not fit this version of lightning"):
         trainer.fit(Model(), new_loader())
 
 
@@ -202,6 +239,13 @@ def test_xla_gives_the_rank_once_it_has_started(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch_xla", xla_of(1, 2, has_started=False))
     assert len(ttr.Loader(NUMBERS, 2)) == 6
     monkeypatch.setitem(sys.modules, "torch_xla", xla_of(1, 2))
+    assert ids_of(ttr.Loader(NUMBERS, 2)) == [2, 3, 6, 7, 10, 11]
+
+
+def test_under_spmd_the_rank_is_the_hosts(monkeypatch):
+    xla = xla_of(5, 8)
+    vars(xla.runtime).update(is_spmd=lambda: True, process_index=lambda: 1, process_count=lambda: 2)
+    monkeypatch.setitem(sys.modules, "torch_xla", xla)
     assert ids_of(ttr.Loader(NUMBERS, 2)) == [2, 3, 6, 7, 10, 11]
 
 

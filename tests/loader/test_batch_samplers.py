@@ -31,7 +31,7 @@ class RandomBatches:
 
 def loader_on(rank, ranks, monkeypatch, sampler, **options):
     loader = ttr.Loader(NUMBERS, batch_sampler=sampler, **options)
-    monkeypatch.setattr(loader._rank, "current", lambda: ttr._order.shard.Shard(rank, ranks))
+    monkeypatch.setattr(loader._rank, "current", lambda _: ttr._order.shard.Shard(rank, ranks))
     return loader
 
 

@@ -1,6 +1,7 @@
 """`Loader(device=)`. Without an accelerator, the meta device and a stand-in for streams serve."""
 
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from types import SimpleNamespace
 
 import numpy as np
@@ -111,6 +112,7 @@ def events(monkeypatch):
     class Stream:
         def __init__(self, device=None):
             self.name, self.recorded = "side" if device else "main", 0
+            module.made += bool(device)
 
         def wait_stream(self, other):
             events.append(f"{self.name} waits for {other.name}")
@@ -126,11 +128,16 @@ def events(monkeypatch):
     def on(stream):
         yield events.append(f"copy on {stream.name}")
 
-    main = Stream()
-    module = SimpleNamespace(Stream=Stream, stream=on, current_stream=lambda _: main, device=nullcontext)
+    module = SimpleNamespace(Stream=Stream, stream=on, device=nullcontext, made=0)
+    main, module.current_stream = Stream(), lambda _: main
     module.is_available, module.current_device = lambda: True, lambda: 0
     monkeypatch.setattr(torch, "meta", module, raising=False)
-    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor.clone())
+    monkeypatch.setattr(
+        torch.Tensor, "pin_memory", lambda x: x.new_empty_strided(x.shape, x.stride()).copy_(x)
+    )
+    monkeypatch.setattr(
+        torch.Tensor, "record_stream", lambda _, stream: events.append(f"used on {stream.name}")
+    )
     return events
 
 
@@ -140,8 +147,59 @@ def test_each_copy_is_one_batch_ahead_and_never_overtakes_the_work_on_its_memory
         events.append(f"step {step}")
         assert loader.state_dict()["layouts"] == ([[1, 1, 2, "pad", step]] if step < 3 else [])
     copy = ["side waits for main", "copy on side"]
-    use = [[f"main waits for copy {step}", f"step {step}"] for step in (1, 2, 3)]
+    use = [[f"main waits for copy {step}", "used on main", f"step {step}"] for step in (1, 2, 3)]
     assert events == copy + copy + use[0] + copy + use[1] + use[2]
+
+
+def test_all_passes_and_loaders_share_one_stream(events):
+    for _ in range(3):
+        list(ttr.Loader(ttr.from_tensor_slices(np.arange(4)), 2, device="meta"))
+    assert torch.meta.made == 1
+
+
+@pytest.mark.parametrize(
+    "share", [lambda x: x[:, None].expand(-1, 3), lambda x: x.unfold(0, 2, 1)], ids=["expand", "unfold"]
+)
+def test_a_tensor_whose_values_share_memory_is_pinned(events, share):
+    (batch,) = ttr.Loader(ttr.from_tensor_slices(np.arange(4)).batch(4).map(share), device="meta")
+    assert batch.is_meta and batch.shape == share(torch.arange(4)).shape
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    ids: torch.Tensor
+    name: str = "kept"
+
+
+@pytest.mark.parametrize("kind", [Batch, SimpleNamespace])
+def test_the_tensors_of_a_users_class_arrive(events, kind):
+    def collate(rows):
+        return {"inner": kind(ids=torch.stack(rows), name="kept")}
+
+    (batch,) = ttr.Loader(ttr.from_tensor_slices(np.arange(4)), 4, collate_fn=collate, device="meta")
+    assert type(batch["inner"]) is kind and batch["inner"].ids.is_meta and batch["inner"].name == "kept"
+
+
+@pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.filterwarnings("ignore:'pin_memory' argument")
+def test_pinning_starts_on_the_loaders_own_device(events, workers):
+    entered = []
+    torch.meta.device = lambda index: nullcontext(entered.append(index))
+    list(ttr.Loader(ttr.from_tensor_slices(np.arange(4)), 4, device="meta:3", num_workers=workers))
+    assert set(entered) == {3}
+
+
+def test_pin_memory_serves_an_accelerator_that_is_not_cuda(events, monkeypatch):
+    accelerator = SimpleNamespace(is_available=lambda: True, current_accelerator=lambda: torch.device("meta"))
+    monkeypatch.setattr(torch, "accelerator", accelerator, raising=False)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda _: "pinned")
+    assert list(ttr.Loader(ttr.from_tensor_slices(np.arange(4)), 4, pin_memory=True)) == ["pinned"]
+
+
+def test_float64_for_mps_is_refused_with_a_remedy():
+    with pytest.raises(TypeError, match="float32 in their spec"):
+        list(ttr.Loader(ttr.from_tensor_slices(np.zeros(4)), 4, device="mps"))
 
 
 def test_an_error_comes_after_the_batches_before_it(events):

@@ -6,6 +6,8 @@ from itertools import islice
 
 import numpy as np
 import pytest
+from torch.distributed import checkpoint
+from torch.distributed.checkpoint._nested_dict import flatten_state_dict
 
 import torch_tfrecord as ttr
 
@@ -60,6 +62,31 @@ def test_another_rank_or_layout_refuses_the_state():
     for other, name in [(new(1, 2), "rank"), (new(0, 3), "ranks"), (new(0, 2, num_workers=2), "workers")]:
         with pytest.raises(ValueError, match=f"filter or flat_map.* here {name}="):
             other.load_state_dict(first.state_dict())
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+@pytest.mark.parametrize("name", PIPELINES)
+def test_a_distributed_checkpoint_loads_into_a_new_loader(tmp_path, name):
+    def new(rank, ranks):
+        return ttr.Loader(PIPELINES[name]().shard(rank, ranks, remainder="keep"), 3)
+
+    for ranks in (1, 2):
+        loaders = [new(rank, ranks) for rank in range(ranks)]
+        passes = [iter(loader) for loader in loaders]
+        for batches in passes:
+            list(islice(batches, 2))
+        # As on real ranks, a key that several of them have is stored once.
+        parts = [flatten_state_dict({"data": loader.state_dict()})[0] for loader in loaders]
+        checkpoint.save(
+            {key: part[key] for part in parts for key in part}, checkpoint_id=tmp_path / str(ranks)
+        )
+        for rank, batches in enumerate(passes):
+            checkpoint.load({"data": (resumed := new(rank, ranks))}, checkpoint_id=tmp_path / str(ranks))
+            assert [batch.tolist() for batch in resumed] == [batch.tolist() for batch in batches]
+    lenient = checkpoint.DefaultLoadPlanner(allow_partial_load=True)
+    for rank in (0, 2):
+        with pytest.raises(ValueError, match="each rank has a state of its own"):
+            checkpoint.load({"data": new(rank, 3)}, checkpoint_id=tmp_path / "2", planner=lenient)
 
 
 def test_ranks_that_drift_resume_only_from_their_own_states():

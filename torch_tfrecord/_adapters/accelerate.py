@@ -3,17 +3,15 @@
 Accelerate has no hook for data, so its loaders are found on the call stack.
 """
 
-from types import FrameType
 from typing import Any
 
 from .._engine.plan.plan import Plan
-from .callers import package_of
 from .ranks import accelerate_loader, group_shard
 
 
-def refuse_rebuilding(caller: FrameType) -> None:
+def refuse_rebuilding(calling_package: str) -> None:
     """Accelerate takes a loader's dataset to build a stock DataLoader, without our order and state."""
-    if package_of(caller) == "accelerate":
+    if calling_package == "accelerate":
         raise TypeError(
             "Accelerate would replace this Loader with a stock one. It splits itself over ranks, so "
             "leave it out of prepare, pass device=accelerator.device, and resume with "

@@ -7,51 +7,42 @@ import sys
 import weakref
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 from .callers import running_instance
 
+if TYPE_CHECKING:
+    from lightning.pytorch import Trainer
+
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
-_latest_trainer: Callable[[], Any] = type(None)
+_latest_trainer: Callable[[], "Trainer | None"] = type(None)
 
 
 class Hooks:
-    """It has no state to save, so checkpoints never name it."""
+    """The callback's methods. It has no state to save, so checkpoints never name it."""
 
     package: str
-    has_begun_training = False
-    is_epoch_named = False
-    """Whether a pass that begins now has been told its epoch by Lightning."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _new_callback, (self.package,)
 
-    def setup(self, trainer: Any, *_: Any, **__: Any) -> None:
+    def setup(self, trainer: "Trainer", *_: object, **__: object) -> None:
+        from .lightning_loops import attach
+
         global _latest_trainer
         _latest_trainer = weakref.ref(trainer)
-        self.has_begun_training = self.is_epoch_named = False
+        attach(trainer)
 
-    def on_train_start(self, *_: Any) -> None:
-        self.has_begun_training = self.is_epoch_named = True
-
-    on_train_epoch_start = on_train_start
-
-    def on_train_epoch_end(self, *_: Any) -> None:
-        self.is_epoch_named = False
-
-    def on_save_checkpoint(self, trainer: Any, _: Any, checkpoint: dict[str, Any]) -> None:
-        from .lightning_states import gather_states
-
-        gather_states(trainer, checkpoint)
-
-    def on_train_batch_start(self, trainer: Any, _: Any, batch: Any, *__: Any, **___: Any) -> None:
+    def on_train_batch_start(
+        self, trainer: "Trainer", _: object, batch: object, *__: object, **___: object
+    ) -> None:
         """Gives `self.log` the batch size, which Lightning finds only in tensors."""
         from torch.utils._pytree import tree_leaves
 
         from .._batching.ragged import Ragged
 
         leaves = tree_leaves(batch, is_leaf=lambda node: isinstance(node, Ragged))
-        if any(isinstance(leaf, Ragged) for leaf in leaves):
+        if any(isinstance(leaf, Ragged) for leaf in leaves) and trainer._results is not None:
             sized = (leaf for leaf in leaves if isinstance(leaf, Ragged) or getattr(leaf, "ndim", 0) > 0)
             trainer._results.batch_size = len(next(sized))
 
@@ -76,19 +67,20 @@ def _callbacks(package: str) -> list[Hooks]:
 for_lightning, for_pytorch_lightning = (partial(_callbacks, package) for package in _PACKAGES)
 
 
-def running_trainer() -> Any:
-    """The Trainer that is at work in this process, or None."""
-    if (trainer := _latest_trainer()) and trainer.state.status == "running" and hooks_of(trainer):
+def running_trainer() -> "Trainer | None":
+    """The Trainer that is at work in this process."""
+    if (trainer := _latest_trainer()) and trainer.state.status == "running" and _has_callback(trainer):
         return trainer
-    # A Trainer that was made before the program's first dataset has no callback of ours yet.
+    # A Trainer lacks the callback if it was made before the first dataset, and while its tuner runs.
     for package in _PACKAGES:
-        if trainer := running_instance(package, ["Trainer"]):
-            if not hooks_of(trainer):
-                trainer.callbacks = [callback := _new_callback(package), *trainer.callbacks]
-                callback.setup(trainer)
-            return trainer
+        if found := running_instance(package, ["Trainer"]):
+            if not _has_callback(found):
+                # It goes last, since the learning-rate finder takes the first callback for its own.
+                found.callbacks = [*found.callbacks, callback := _new_callback(package)]
+                callback.setup(found)
+            return found
     return None
 
 
-def hooks_of(trainer: Any) -> Any:
-    return next((callback for callback in trainer.callbacks if isinstance(callback, Hooks)), None)
+def _has_callback(trainer: "Trainer") -> bool:
+    return any(isinstance(callback, Hooks) for callback in trainer.callbacks)  # type: ignore[attr-defined]

@@ -11,10 +11,11 @@ from typing import Any
 import torch.distributed
 from torch.utils.data import get_worker_info
 
-from .._engine.shared_ints import worker_launch
 from .._order.shard import Shard
+from .._storage.resources import usable_cores
 from .callers import running_instance
 from .lightning_callback import running_trainer
+from .stock_loaders import worker_launch
 
 _is_whole = ContextVar("is_whole", default=False)
 _split_refusal = ContextVar("split_refusal", default="")
@@ -26,9 +27,12 @@ def group_shard() -> Shard | None:
         return Shard(torch.distributed.get_rank(), torch.distributed.get_world_size())
     xla = sys.modules.get("torch_xla")
     # Asking would start XLA's runtime, after which it can no longer spawn its processes.
-    if xla and xla._XLAC._xla_runtime_is_initialized() and xla.runtime.world_size() > 1:
-        return Shard(xla.runtime.global_ordinal(), xla.runtime.world_size())
-    return None
+    if not xla or not xla._XLAC._xla_runtime_is_initialized():
+        return None
+    runtime = xla.runtime
+    if getattr(runtime, "is_spmd", bool)():  # One process feeds all the devices of its host.
+        return Shard(runtime.process_index(), runtime.process_count())
+    return Shard(runtime.global_ordinal(), runtime.world_size()) if runtime.world_size() > 1 else None
 
 
 def _strategy_shard() -> Shard | None:
@@ -37,7 +41,23 @@ def _strategy_shard() -> Shard | None:
     return Shard(replica["rank"], replica["num_replicas"]) if replica else None
 
 
-def ranks_sharing_cores() -> int:
+def fabric_shard() -> Shard | None:
+    """The same for a Fabric that is setting up a loader."""
+    fabrics = (running_instance(package, ["Fabric"]) for package in ("lightning.fabric", "lightning_fabric"))
+    fabric = next(filter(None, fabrics), None)
+    replica = fabric and getattr(fabric.strategy, "distributed_sampler_kwargs", None)
+    return Shard(replica["rank"], replica["num_replicas"]) if replica else None
+
+
+def cores_of_rank() -> int:
+    """This process's share. If a launcher has bound it to that already, it is not divided again."""
+    usable = usable_cores()
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else usable
+    shared = usable if usable < allowed else max(allowed, os.cpu_count() or 1)  # A quota holds for all ranks.
+    return max(1, min(usable, shared // _ranks_sharing_cores()))
+
+
+def _ranks_sharing_cores() -> int:
     """How many of the job's processes run on this machine, unless Slurm gives each its own cores."""
     if (count := os.environ.get("LOCAL_WORLD_SIZE", "")).isdecimal():  # From torchrun.
         return max(1, int(count))

@@ -1,29 +1,27 @@
 """Integers that a process shares with its DataLoader workers, and with no other process."""
 
 import os
-import secrets
-import sys
 import threading
-import traceback
 import weakref
 from collections.abc import Callable
-from itertools import count
 from multiprocessing import context, heap
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
-from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 _live: "weakref.WeakSet[SharedInts]" = weakref.WeakSet()
 _registry = threading.RLock()
 _forking = threading.local()
-_launches = count(1 + secrets.randbits(48))  # A copy that another process left never holds one of these.
-launch_listeners: list[Callable[[Any, int], None]] = []
-"""Each is called with a DataLoader's iterator and its `worker_launch`, before its first worker starts."""
 
 
 class SharedInts:
     """Ordinary memory until a worker starts. Any other child, such as a rank, gets a copy as of its start."""
+
+    # Knowing a DataLoader's insides is for `_adapters`, which sets these two.
+    find_launch: ClassVar[Callable[[], int]] = int
+    """A number for the DataLoader iterator that is starting its workers on this thread, or else 0."""
+    prepare_worker: ClassVar[Callable[[], None]] = type(None)
+    """Is called in a worker that shares these, before it reads."""
 
     def __init__(self, size: int, dtype: Any = np.int64) -> None:
         self._adopt(np.zeros(size, dtype))
@@ -31,7 +29,9 @@ class SharedInts:
     def _adopt(self, array: np.ndarray, block: Any = None, launch: int = 0) -> None:
         self.array, self._block = array, block
         self.launch = launch
-        """The `worker_launch` that started this process, if it shares these with its parent."""
+        """The launch that started this process, if it shares these with its parent."""
+        if launch:
+            SharedInts.prepare_worker()
         with _registry:
             _live.add(self)
 
@@ -45,7 +45,7 @@ class SharedInts:
         return self.array, self._block
 
     def __getstate__(self) -> tuple[Any, ...]:
-        if context.get_spawning_popen() and (launch := worker_launch()):
+        if context.get_spawning_popen() and (launch := SharedInts.find_launch()):
             return self._shared()[1], self.array.dtype, len(self.array), launch
         return (self.array.copy(),)
 
@@ -57,26 +57,10 @@ class SharedInts:
             self._adopt(np.frombuffer(block.create_memoryview(), dtype, size), block, launch)
 
 
-def worker_launch() -> int:
-    """A number for the DataLoader iterator that is starting its workers on this thread, or else 0.
-
-    PyTorch tells a worker nothing that sets its iterator apart: a script that reseeds repeats the seed.
-    """
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        made = frame.f_code.co_name == "__init__" and frame.f_locals.get("self")
-        if issubclass(type(made), _BaseDataLoaderIter):
-            if "_torch_tfrecord_launch" not in vars(made):
-                vars(made)["_torch_tfrecord_launch"] = launch = next(_launches)
-                for listener in launch_listeners:
-                    listener(made, launch)
-            return vars(made)["_torch_tfrecord_launch"]
-    return 0
-
-
 def _before_fork() -> None:
     with _registry:
         live = list(_live)
-    if live and (launch := worker_launch()):
+    if live and (launch := SharedInts.find_launch()):
         _forking.inheritance = [(ints, *ints._shared(), launch) for ints in live]
     else:  # Copied now, because the parent may have moved on by the time that the child runs.
         _forking.inheritance = [(ints, ints.array.copy()) for ints in live if ints._block is not None]

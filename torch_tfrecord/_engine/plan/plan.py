@@ -38,6 +38,8 @@ class Plan:
     """Whether the user gave any seed. Otherwise all are 0 here, and `at` puts a default in their place."""
     is_sampled: bool = False
     """Whether a sampler chooses the records."""
+    workers_take_turns: bool = False
+    """Whether a rank's workers share one run of the order, rather than read a run each."""
     is_released: bool = False
     buffer_size: int | None = None
     """What was given to the latest `shuffle`."""
@@ -189,7 +191,7 @@ class Plan:
     def schedule(self, shard: Shard, workers: int) -> Schedule:
         size, drop_last = (self.batching.size, self.batching.drop_last) if self.batching else (1, False)
         ending = "drop_last" if drop_last else shard.remainder or "pad"
-        layout = Layout(shard.world_size, workers, size, ending)
+        layout = Layout(shard.world_size, 1 if self.workers_take_turns else workers, size, ending)
         in_runs = bool(self.order.block_starts is not None or self.window or not self.is_counted)
         dealt = self.extent, in_runs, layout, shard.rank
         schedule = UnevenSchedule(self.batches, *dealt) if self.batches else Schedule(self.order, *dealt)

@@ -1,19 +1,21 @@
 """The two kinds of dataset, map-style and iterable."""
 
+import copy
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch.utils.data
 
 from ..._adapters.accelerate import refuse_losses
 from ..._adapters.ranks import AutomaticShard
+from ..._adapters.wrappers import parts_of
 from ..._base.faults import Location
 from ..._engine.plan import verbs as building
 from ..._engine.plan.plan import Plan
 from ..._engine.running import read_samples
-from ..._engine.sources.objects import ObjectSource
+from ..._engine.sources.objects import ObjectSource, keys_from_wrapper
 from ..._order.schedule import Cursor
 from ..._order.shard import Shard
 from ..._order.stages import Pick
@@ -114,6 +116,14 @@ class Pipeline(ViewVerbs[Sample, Same, Changed]):
             raise AttributeError(f"a {name} set on a part of a dataset would have no effect; use map")
         super().__setattr__(name, value)
 
+    def __copy__(self) -> Self:
+        """The copy counts its passes for itself, from where this dataset is."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _clock=self._clock.twin())
+        if visits := vars(self).get("_visits"):
+            vars(twin)["_visits"] = copy.deepcopy(visits)
+        return twin
+
     def __repr__(self) -> str:
         plan = self._plan if isinstance(self, IterableDataset) else self._current_plan()
         batching = f", batch_size={plan.batching.size}" if plan.batching else ""
@@ -161,12 +171,13 @@ class IterableDataset(
         return vars(self)
 
     def __len__(self) -> int:
+        shard = self._shard()  # Asking lets a Lightning Trainer know of us, before it makes its iterators.
         if not self._plan.batching and self._plan.is_counted:
             raise TypeError(
                 "an unbatched iterable dataset has no len, because DataLoader would make a wrong batch count "
                 "of it; use num_records, or the len of batch(size) or of a Loader"
             )
-        return steps_per_epoch(self._plan, self._shard())
+        return steps_per_epoch(self._plan, shard)
 
     def __bool__(self) -> bool:
         return True
@@ -197,7 +208,12 @@ class MapDataset(Pipeline[Sample, "MapDataset[Sample]", "MapDataset[Any]"], torc
         return MapDataset(plan, self._clock)
 
     def _current_plan(self) -> Plan:
-        return Plan.of(ObjectSource(self, self._plan)) if self._is_overridden() else self._own_plan()
+        if not self._is_overridden():
+            return self._own_plan()
+        reads_many = type(self).__getitem__ is MapDataset.__getitem__ or (
+            type(self).__getitems__ is not MapDataset.__getitems__
+        )
+        return Plan.of(ObjectSource(self, self._plan, self._plan.is_random, reads_many))
 
     def _is_overridden(self) -> bool:
         own, base = type(self), MapDataset
@@ -250,18 +266,23 @@ class MapDataset(Pipeline[Sample, "MapDataset[Sample]", "MapDataset[Any]"], torc
     def _read(self, positions: np.ndarray, at_least: int = 1) -> list[Any]:
         plan = self._own_plan()
         refuse_clash(plan)
+        if plan.is_random and (keys := keys_from_wrapper(len(positions))) is not None:
+            ids = plan.order.ids(positions, int(keys[0]) >> 44)
+            return read_samples(plan, ids, keys, at_least)
         if plan.is_random:
             plan = plan.at(Cursor(0, seed=(seed := self._clock.seed_for(self._plan, Shard()))))
             if self._has_been_read:
                 self._clock.note_reading(seed)
             self._has_been_read = True
         passes: list[tuple[int, Any]] = [(self._clock.assigned, slice(None))]
-        if self._visits and not self._clock.generation:
+        ids, draws = np.empty(len(positions), np.int64), np.zeros(len(positions), np.uint64)
+        if self._visits and self._clock.generation:
+            draws = self._visits.draws(positions, self._clock.generation)
+        elif self._visits:
             # Each rank counts for itself, so the rank keeps two of them from drawing the same crop.
             shard = self._rank.of_process()
             epochs = self._visits.epochs(positions) * shard.world_size + shard.rank
             passes = [(epoch, epochs == epoch) for epoch in np.unique(epochs).tolist()]
-        ids, draws = np.empty(len(positions), np.int64), np.zeros(len(positions), np.uint64)
         for number, rows in passes:  # Only `windows(per_record=...)` gives other ids in another pass.
             own = draws[rows]
             order = plan.order.then(Pick(positions[rows]))  # A sampler may name an index twice in one batch.
@@ -276,7 +297,20 @@ def plan_of(dataset: Any) -> Plan:
         return dataset._current_plan()
     if type(dataset) is torch.utils.data.Subset:
         return building.picked(plan_of(dataset.dataset), dataset.indices)
-    return Plan.of(ObjectSource(dataset))
+    return Plan.of(ObjectSource(dataset, None, any(part._plan.is_random for part in parts_of(dataset))))
+
+
+def plans_within(dataset: object) -> list[Plan]:
+    """What a wrapper reads of ours, beyond what `plan_of` can tell. A state must notice if these change."""
+    if isinstance(dataset, Pipeline):
+        return []
+    if type(dataset) is torch.utils.data.Subset:
+        return plans_within(dataset.dataset)
+    if type(dataset) in (torch.utils.data.ConcatDataset, torch.utils.data.StackDataset):
+        members = vars(dataset)["datasets"]
+        members = members.values() if isinstance(members, dict) else members
+        return [plan for member in members for plan in (plan_of(member), *plans_within(member))]
+    return [part._plan for part in parts_of(dataset)]
 
 
 def steps_per_epoch(plan: Plan, shard: Shard) -> int:

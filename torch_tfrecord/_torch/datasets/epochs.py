@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from torch.utils.data import IterableDataset
 
+from ..._adapters.stock_loaders import launch_listeners, passes_of_worker, worker_launch
 from ..._engine.plan.plan import Plan
-from ..._engine.shared_ints import SharedInts, launch_listeners, worker_launch
-from ..._order.hashing import key_of
+from ..._engine.shared_ints import SharedInts
+from ..._order.hashing import key_of, scramble
 from ..._order.shard import Shard
 
 _NEXT, _ASSIGNED, _GENERATION, _ASSIGNED_SINCE, _PEEK_ENDS, _HAS_PEEKED = range(6)
@@ -29,7 +30,8 @@ class EpochClock:
     def __init__(self, parent: "EpochClock | None" = None) -> None:
         self._ints = SharedInts(_FIRST_NOTICE + 2 * _NOTICES)
         self._parents: list[EpochClock] = []  # Keeps the chains to the sources alive.
-        self._passes_in_worker = 0
+        self._begun = 0, 0
+        """In a worker: the latest pass of its DataLoader that began one here, and how many that began."""
         self._children: weakref.WeakSet[EpochClock] = weakref.WeakSet()
         _clocks.add(self)
         if parent:
@@ -42,9 +44,16 @@ class EpochClock:
         if parent.generation:
             self.set(parent.assigned)
 
+    def twin(self) -> "EpochClock":
+        twin = EpochClock()
+        for parent in self._parents:
+            twin.follow(parent)
+        twin._ints.array[:] = self._ints.array
+        return twin
+
     def __getstate__(self) -> dict[str, Any]:
         seeds = dict(_next_seeds) if worker_launch() else {}  # A forked worker inherits them.
-        return {**vars(self), "_children": None, "_passes_in_worker": 0, "seeds": seeds}
+        return {**vars(self), "_children": None, "_begun": (0, 0), "seeds": seeds}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         _next_seeds.update(state.pop("seeds"))
@@ -96,9 +105,11 @@ class EpochClock:
         ints, launch = self._ints.array, self._ints.launch
         epoch = int(ints[_NEXT])
         if launch:
-            token = key_of(launch, self._passes_in_worker) >> 1
-            notice = _FIRST_NOTICE + 2 * ((launch + self._passes_in_worker * 17) % _NOTICES)
-            self._passes_in_worker += 1
+            # Counting this dataset's own passes would not do: in a chain, only some workers may reach it.
+            outer = passes_of_worker()
+            inner = self._begun[1] if self._begun[0] == outer else 0
+            self._begun, token = (outer, inner + 1), key_of(launch, outer, inner) >> 1
+            notice = _FIRST_NOTICE + 2 * ((launch + outer * 23 + inner * 17) % _NOTICES)
             if ints[notice] == token:
                 return int(ints[notice + 1])
             ints[notice + 1] = epoch
@@ -216,3 +227,13 @@ class VisitCounter:
         epochs = visits[positions].astype(np.int64)
         visits[positions] += 1
         return epochs
+
+    def draws(self, positions: np.ndarray, generation: int) -> np.ndarray:
+        """Once `set_epoch` names the epoch: 0 for a record's first reading since that call, and then others.
+
+        The high byte of a count says which call it is since, so that no process has to clear the counts.
+        """
+        visits, call = self._visits.array, generation % 255 + 1
+        counts = np.where(visits[positions] >> 8 == call, visits[positions] & 255, 0).astype(np.uint64)
+        visits[positions] = (call << 8) + counts % 255 + 1
+        return scramble(counts) * (counts > 0)

@@ -1,22 +1,28 @@
-"""Refuses a Loader's arguments that contradict each other, and warns of those that can have no effect."""
+"""A Loader's arguments: those that contradict each other, those that can have no effect, and their `repr`."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
-from torch.utils.data import IterableDataset
+import torch
+from torch.utils.data import ChainDataset, IterableDataset
 
-from ..._adapters.lightning_loops import is_predicting
 from ..._base.faults import warn
-from ..._engine.plan.plan import Plan
 from ..datasets.datasets import Pipeline
 
+if TYPE_CHECKING:
+    from .loader import Loader
 
-def refuse_wrong(dataset: Any, shuffle: Any, sampler: Any, threads: int | None, prefetch: int | None) -> None:
+
+def refuse_wrong(
+    dataset: object, shuffle: object, sampler: object, threads: int | None, prefetch: int | None
+) -> None:
     """`sampler` may be a batch sampler."""
     if isinstance(dataset, IterableDataset):
         if shuffle or sampler is not None:
             raise ValueError(
                 "shuffle= and samplers are for map-style datasets; use dataset.shuffle() on this one"
             )
+        if isinstance(dataset, ChainDataset):
+            raise TypeError("Loader cannot split a ChainDataset; join the datasets with ttr.concatenate")
         if not isinstance(dataset, Pipeline):
             raise TypeError("Loader cannot split another library's iterable dataset; use a stock DataLoader")
     if sampler is not None and not hasattr(sampler, "__len__"):
@@ -27,24 +33,38 @@ def refuse_wrong(dataset: Any, shuffle: Any, sampler: Any, threads: int | None, 
         raise ValueError("num_threads must not be negative, and prefetch_factor must be positive")
 
 
-def warn_of_unused(loader: Any, plan: Plan, seed: int | None, generator: Any) -> None:
+def refuse_unequal(loader: "Loader") -> None:
+    plan = loader._plan
+    if not loader.equal_batches:
+        return
+    if not plan.is_counted or not plan.batching or plan.batches or plan.extent.rounds != 1:
+        raise ValueError(
+            "equal_batches needs a batch_size, and a dataset with no filter, flat_map, batch_by_length or "
+            "repeat after batch; use select in place of filter"
+        )
+    if loader._sampling and (loader._sampling.gives_batches or loader._sampling.ranks):
+        raise ValueError(
+            "equal_batches cannot even out a batch_sampler, or a sampler that splits the data over ranks; "
+            "pass batch_size, and leave the splitting to the Loader"
+        )
+    if "keep" in (loader.remainder, plan.shard and plan.shard.remainder):
+        raise ValueError('equal_batches gives every rank the same steps, so leave out remainder="keep"')
+
+
+def warn_of_unused(loader: "Loader", seed: int | None, generator: torch.Generator | None) -> None:
     """`seed` and `generator` are as they were passed. The loader has the other arguments."""
-    unused: dict[str, Any] = {}
-    threads = vars(loader)["num_threads"]
+    unused: dict[str, object] = {}
+    plan, threads = loader._plan, vars(loader)["num_threads"]
     if not loader.shuffle and not loader._sampling and (plan.order.shuffles or not plan.is_random):
         reason = "unless the Loader shuffles or augments; pass the seed to dataset.shuffle(), or shuffle=True"
         unused |= {"seed": seed and reason, "generator": generator and reason}
     elif generator is not None and seed != loader.seed:
         unused["seed"] = seed and "beside a generator, whose initial seed takes its place"
-    if (
-        loader.remainder not in (None, "pad")
-        and plan.batching
-        and plan.batching.drop_last
-        and plan.is_counted
-    ):
-        unused["remainder"] = "with drop_last, which leaves out the whole last step"
-    elif loader.remainder not in (None, "pad") and loader._sampling and loader._sampling.ranks:
-        unused["remainder"] = "with a sampler that splits the data over ranks itself"
+    if loader.remainder not in (None, "pad"):
+        if plan.batching and plan.batching.drop_last and plan.is_counted:
+            unused["remainder"] = "with drop_last, which leaves out the whole last step"
+        elif loader._sampling and loader._sampling.ranks:
+            unused["remainder"] = "with a sampler that splits the data over ranks itself"
     if loader.num_workers:
         unused["num_threads"] = threads and "with num_workers, since each worker fetches on one thread"
     else:
@@ -52,6 +72,30 @@ def warn_of_unused(loader: Any, plan: Plan, seed: int | None, generator: Any) ->
             name: getattr(loader, name) and "without num_workers" for name in ("timeout", "worker_init_fn")
         }
         unused["prefetch_factor"] = loader.prefetch_factor and threads == 0 and "with num_threads=0"
-    for name, reason in unused.items():
-        if reason and not is_predicting():
-            warn(f"Loader's {name} has no effect {reason}", stacklevel=3)
+    for name, why in unused.items():
+        if why:
+            warn(f"Loader's {name} has no effect {why}", stacklevel=3)
+
+
+def describe_arguments(loader: "Loader") -> str:
+    """The dataset, each argument that was given, who fetches, and the length where that costs nothing."""
+    dataset, sampling = loader.dataset, loader._sampling
+    shown = [
+        repr(dataset) if isinstance(dataset, Pipeline) else f"<{type(dataset).__name__} of {len(dataset):,}>"
+    ]
+    if sampling:
+        shown.append(f"{'batch_' * sampling.gives_batches}sampler=<{type(sampling.sampler).__name__}>")
+    for name in ("batch_size", "shuffle", "seed", "drop_last", "remainder", "equal_batches", "pin_memory"):
+        if (value := getattr(loader, name)) is not None and value is not False:
+            shown.append(f"{name}={value!r}")
+    if loader.collate_fn is not None:
+        shown.append(f"collate_fn={getattr(loader.collate_fn, '__name__', loader.collate_fn)}")
+    if loader.device:
+        shown.append(f"device='{loader.device}'")
+    workers = loader.num_workers
+    shown.append(f"num_workers={workers}" if workers else f"num_threads={loader.num_threads}")
+    if (shard := loader._shard()).world_size > 1:
+        shown.append(f"<rank {shard.rank} of {shard.world_size}>")
+    if loader._plan.is_counted and not loader._plan.is_endless and not (sampling and sampling.gives_batches):
+        shown.append(f"<{len(loader):,} steps>")
+    return ", ".join(shown)

@@ -3,17 +3,22 @@
 import copy
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Mapping, MutableMapping
-from contextlib import suppress
-from dataclasses import replace
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import fields, is_dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
 
 from ..._base.faults import warn
 from ..._batching.deferred import DeferringCollate
+from ..._batching.ragged import Ragged
 from ..._engine.plan.plan import Plan
 from ..._engine.plan.stages import Batching, Item, Step
 from ..._engine.running import Meter
+
+_side_streams: dict[tuple[type, torch.device], torch.Stream] = {}
+"""One for each device, since its allocator keeps the freed memory of each stream apart."""
 
 
 def streams_of(device: torch.device) -> Any:
@@ -36,24 +41,39 @@ def deferring(plan: Plan, device: torch.device | None) -> Plan:
     )
 
 
-def pinner(device: torch.device | None) -> Callable[[Any], Any] | None:
-    """A function that pins a batch on any thread.
-
-    torch keeps pinned memory for use again, and holds a block back until the copies from it are complete.
-    """
-    module = torch.cuda if device is None else streams_of(device)
-    if module is None or not module.is_available():
-        warn("pin_memory is set, but there is no accelerator to pin memory for", stacklevel=4)
+def pinning_device(device: torch.device | None, is_asked: bool) -> torch.device | None:
+    """The device, with its number, for which batches are pinned. None if they are not."""
+    if device is None and is_asked:
+        accelerator = getattr(torch, "accelerator", None)  # From torch 2.6 on.
+        is_other = not torch.cuda.is_available() and accelerator and accelerator.is_available()
+        device = torch.accelerator.current_accelerator() if is_other else torch.device("cuda")
+    if device is None or (module := streams_of(device)) is None or not module.is_available():
+        if is_asked:
+            warn("pin_memory is set, but there is no accelerator to pin memory for", stacklevel=4)
         return None
-    index = module.current_device() if device is None or device.index is None else device.index
+    return device if device.index is not None else torch.device(device.type, module.current_device())
 
-    def pin(batch: Any) -> Any:
-        with module.device(index):  # A new thread would otherwise open a context on device 0.
-            return map_parts(
-                lambda part: part.pin_memory() if getattr(part, "is_cpu", True) else part, batch, "pin_memory"
-            )
 
-    return pin
+def made_current(device: torch.device | None) -> AbstractContextManager[object]:
+    """Without this, a thread that pins would open a context on device 0 in every rank."""
+    return nullcontext() if device is None else streams_of(device).device(device.index)
+
+
+def pinned(device: torch.device, batch: object) -> object:
+    """torch keeps pinned memory for use again, and holds a block back until its copies are complete."""
+    with made_current(device):
+        return map_parts(_pinned_part, batch, "pin_memory")
+
+
+def _pinned_part(part: Any) -> object:
+    if not getattr(part, "is_cpu", True):
+        return part
+    if isinstance(part, torch.Tensor) and part.layout == torch.strided and not part.is_nested:
+        # Pinning copies into memory of the same strides, which fails if values share their place.
+        reach = 1 + sum((size - 1) * stride for size, stride in zip(part.shape, part.stride()))
+        is_expanded = any(size > 1 and not stride for size, stride in zip(part.shape, part.stride()))
+        part = part.contiguous() if is_expanded or reach < part.numel() else part
+    return part.pin_memory()
 
 
 def delivered(items: Iterable[Item], device: torch.device, meter: Meter) -> Generator[Item, None, None]:
@@ -61,25 +81,31 @@ def delivered(items: Iterable[Item], device: torch.device, meter: Meter) -> Gene
 
     def moved(item: Item, non_blocking: bool) -> Item:
         with meter.stage("device"):
-            value = map_parts(lambda part: part.to(device, non_blocking=non_blocking), item[0], "to")
+            value = map_parts(partial(_moved_part, device, non_blocking), item[0], "to")
         return value, item[1], item[2], item[3]
 
     if not (module := streams_of(device)):
         yield from (moved(item, False) for item in items)
         return
-    side = module.Stream(device)
+    key = (
+        module.Stream,
+        torch.device(device.type, module.current_device()) if device.index is None else device,
+    )
+    side = _side_streams[key] = _side_streams.get(key) or module.Stream(device)
 
-    def send(item: Item) -> tuple[Item, Any]:
+    def send(item: Item) -> tuple[Item, torch.Event]:
         # This may take the memory of an earlier batch, so it must follow all the work that is queued on that.
         side.wait_stream(module.current_stream(device))
         with module.stream(side):
             return moved(item, True), side.record_event()
 
-    def receive(item: Item, copied: Any) -> Item:
-        module.current_stream(device).wait_event(copied)
+    def receive(item: Item, copied: torch.Event) -> Item:
+        (current := module.current_stream(device)).wait_event(copied)
+        # The batch's memory is then not used again before this stream is done with it, as if made on it.
+        map_parts(partial(_record_stream, current), item[0], "to")
         return item
 
-    sent: deque[tuple[Item, Any]] = deque()
+    sent: deque[tuple[Item, torch.Event]] = deque()
     try:
         for each in map(send, items):
             sent.append(each)
@@ -93,7 +119,24 @@ def delivered(items: Iterable[Item], device: torch.device, meter: Meter) -> Gene
         yield receive(*sent.pop())
 
 
-def map_parts(function: Callable[[Any], Any], batch: Any, method: str) -> Any:
+def _moved_part(device: torch.device, non_blocking: bool, part: Any) -> object:
+    if device.type == "mps" and getattr(part, "dtype", None) == torch.float64:
+        raise TypeError(
+            "a batch holds float64 values, which an mps device cannot; read them as float32 in their spec, "
+            "or cast them in a map"
+        )
+    return part.to(device, non_blocking=non_blocking)
+
+
+def _record_stream(stream: torch.Stream, part: object) -> object:
+    if isinstance(part, Ragged):
+        _record_stream(stream, part.values), _record_stream(stream, part.offsets)
+    elif isinstance(part, torch.Tensor) and part.layout == torch.strided:
+        part.record_stream(stream)
+    return part
+
+
+def map_parts(function: Callable[[Any], object], batch: Any, method: str) -> object:
     """Applies the function to whatever in the batch has this method. Containers keep their types."""
     if hasattr(batch, method):
         return function(batch)
@@ -110,4 +153,14 @@ def map_parts(function: Callable[[Any], Any], batch: Any, method: str) -> Any:
         if isinstance(batch, list):
             return items
         return type(batch)(*items) if hasattr(batch, "_fields") else tuple(items)
-    return batch
+    if isinstance(batch, type) or not (is_dataclass(batch) or hasattr(batch, "__dict__")):
+        return batch
+    # A dataclass, or another object of the user's, such as a SimpleNamespace, that holds tensors itself.
+    if is_dataclass(batch):
+        names = [each.name for each in fields(batch) if hasattr(batch, each.name)]
+    else:
+        names = [name for name, part in vars(batch).items() if isinstance(part, torch.Tensor | Ragged)]
+    rebuilt = copy.copy(batch) if names else batch
+    for name in names:
+        object.__setattr__(rebuilt, name, map_parts(function, getattr(batch, name), method))
+    return rebuilt

@@ -1,125 +1,235 @@
-"""Where a Loader is: which pass its state speaks of, and where the next pass begins."""
+"""One pass of a Loader, and which of several its state speaks of. docs/distributed.md has the model."""
 
-from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
 
+from ..._adapters.callers import ForLoop
+from ..._engine.plan.plan import Plan
 from ..._engine.plan.stages import Mark
+from ..._engine.running.marks import meaning_of_marks
+from ..._order.hashing import key_of
 from ..._order.schedule import Cursor, Schedule
+from ..._order.shard import Shard
 from ..datasets.epochs import EpochClock
-
-_MOST_UNTRAINED = 16
-"""Lightning fetches one batch ahead of its training step, so this many positions are ample."""
+from .sampling import Draw, Sampling
+from .state import Owner, State, StateDict, encode_state
 
 
 @dataclass(eq=False)
 class Pass:
-    start: Cursor
-    schedule: Schedule | None
-    """None if a count of steps does not say how far the pass has come."""
-    trained: Callable[[], int] | None = None
-    """Under Lightning, how many of the batches handed out have been trained on."""
-    steps: int = 0
-    is_open: bool = True
-    first_generation: int = 0
-    generation: int = 0
-    """The clock's, when the pass began and when it last handed out a batch."""
-    interrupted: "Pass | None" = None
-    """The pass that was under way when this one began."""
-    is_complete: bool = False
-    recent: deque[tuple[tuple[Mark, ...], int]] = field(default_factory=lambda: deque(maxlen=_MOST_UNTRAINED))
-    """Without a schedule: a cursor's marks and turn, after each of the last few steps."""
+    """What a Loader was given when a pass began, and how far the pass has come. Making one reads nothing."""
 
-    def note(self, mark: Mark, worker: int, workers: int) -> None:
-        marks = self.recent[-1][0] if self.recent else self.start.marks or (None,) * workers
-        self.recent.append(((*marks[:worker], mark, *marks[worker + 1 :]), (worker + 1) % workers))
+    given: Plan
+    """Before the sampler's draw and the default seed."""
+    sampling: Sampling | None
+    wrapped: list[Plan]
+    """Those of our datasets that are read through a wrapper."""
+    seed: int | None
+    shard: Shard
+    workers: int
+    start: Cursor
+    saved_draw: str = ""
+    """The digest of the sampler's draw in the state that this pass goes on from."""
+    done: int = field(default=0, init=False)
+    """How many batches it has handed out."""
+    is_complete: bool = field(default=False, init=False)
+    _marked: Cursor | None = field(default=None, init=False)
+
+    @cached_property
+    def draw(self) -> Draw | None:
+        seed = self.seed or self.start.seed
+        return self.sampling.draw(self.given.order.size, seed, self.start.epoch) if self.sampling else None
+
+    @cached_property
+    def plan(self) -> Plan:
+        plan = self.given.at(self.start)
+        return self.draw.applied(plan) if self.draw else plan
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        return self.plan.schedule(self.shard, self.workers)
+
+    @cached_property
+    def steps(self) -> int | None:
+        """From its start to its end. None if it has no end, or only reading can tell."""
+        return self.schedule.steps_left(self.start) if self.given.is_counted else None
+
+    def advance(self, worker: int, mark: Mark) -> None:
+        self.done += 1
+        if not self.given.is_counted:
+            marks = (self._marked or self.start).marks or (None,) * self.workers
+            marks = (*marks[:worker], mark, *marks[worker + 1 :])
+            self._marked = self.start._replace(marks=marks, turn=(worker + 1) % self.workers)
 
     @property
-    def position(self) -> Cursor:
-        steps = min(self.steps, self.trained()) if self.trained else self.steps
-        if self.schedule:
-            return self.schedule.advanced(self.start, steps)
-        if self.is_complete and steps == self.steps:
-            return Cursor(self.start.epoch + 1)
-        if self.steps - steps >= len(self.recent):
-            return self.start
-        marks, turn = self.recent[steps - self.steps - 1]
-        return self.start._replace(marks=marks, turn=turn)
+    def position(self) -> "Position":
+        return Position(self, self.done, self._marked)
+
+    def fingerprint(self, cursor: Cursor) -> str:
+        own = f"-{self.sampling.signature(self.seed or cursor.seed):016x}" if self.sampling else ""
+        return self.given.at(cursor).fingerprint + own
+
+    @property
+    def wrapped_digest(self) -> str:
+        return f"{key_of(*(plan.fingerprint for plan in self.wrapped)):x}" if self.wrapped else ""
+
+    @property
+    def draw_digest(self) -> str:
+        """Empty for a sampler that splits itself over ranks, since a state is the same on all of them."""
+        return self.draw.digest if self.sampling and not self.sampling.ranks and self.draw else ""
+
+    @property
+    def owner(self) -> Owner | None:
+        """Who can resume this pass, if each rank comes a way of its own."""
+        plan, owner = self.given, {"rank": self.shard.rank, "ranks": self.shard.world_size}
+        if not plan.is_counted:
+            return {**owner, "workers": self.workers, "pipeline": meaning_of_marks(plan.at(self.start))}
+        may_drift = self.shard.remainder == "keep" and not self.sampling
+        return dict(owner) if may_drift and plan.schedule(self.shard, 1).ranks_drift else None
+
+    def starting_at(self, cursor: Cursor, saved_draw: str = "") -> "Pass":
+        return replace(self, start=cursor, saved_draw=saved_draw)
+
+
+class Position(NamedTuple):
+    """A point in a pass. Noting one costs next to nothing, since the cursor is worked out on demand."""
+
+    own: Pass
+    done: int
+    marked: Cursor | None
+    """After a filter, where steps say nothing: how far each worker had come."""
+
+    @property
+    def cursor(self) -> Cursor:
+        own = self.own
+        if own.is_complete and self.done == own.done:
+            return Cursor(own.start.epoch + 1, seed=own.start.seed)
+        if not self.done:
+            return own.start
+        return self.marked or own.schedule.advanced(own.start, self.done)
+
+    def state_dict(self) -> StateDict:
+        own, cursor = self.own, self.cursor
+        draw = "" if not cursor.is_under_way else own.draw_digest if self.done else own.saved_draw
+        return encode_state(State(cursor, own.fingerprint(cursor), own.owner, own.wrapped_digest, draw))
+
+
+@dataclass(eq=False)
+class Loop:
+    """Someone's loop over a Loader."""
+
+    own: Pass
+    statement: ForLoop | None
+    """None if the batches are taken with `next`, from an iterator that its holder may have forgotten."""
+    first_generation: int
+    generation: int
+    """The clock's, when the pass began and when it last handed out a batch."""
+    overtaken: int = 0
+    """How many whole passes have run since then."""
+
+    @property
+    def is_running(self) -> bool:
+        return self.statement is not None and self.statement.is_running()
+
+    @property
+    def is_peek(self) -> bool:
+        return self.own.done <= 1 and not self.own.is_complete and not self.is_running
 
 
 class Passes:
-    """A second iterator may be a peek, or the real pass after a peek whose iterator was kept.
-
-    It takes the state over from an open pass at its second batch, and gives it back if it is dropped without
-    having come further. Whenever the earlier pass goes on, the state and the count of epochs are that one's.
-    """
+    """Knows where a Loader's next pass begins, and which position is its state."""
 
     def __init__(self, clock: EpochClock) -> None:
-        self.clock = clock
-        self._loaded: tuple[Cursor, int] | None = None
-        self._leading: Pass | None = None
-        self._latest: Pass | None = None
+        self._clock = clock
+        self.trained: Callable[[], Callable[[], Position | None] | None] = type(None)
+        """A weak reference to what gives the position of a framework's own training pass."""
+        self._loaded: tuple[Position, int] | None = None
+        self._first_after_load: Loop | None = None
+        self._open: list[Loop] = []
+        """The one that handed out a batch last is last."""
+        self._latest: Loop | None = None
+        self._ended: tuple[Position, int] | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "trained": type(None), "_open": [], "_latest": None, "_first_after_load": None}
 
     @property
     def is_fresh(self) -> bool:
-        return not (self._latest or self._loaded or self.clock.generation)
+        return not (self._latest or self._loaded or self._clock.generation)
 
-    def load(self, cursor: Cursor) -> None:
-        self.clock.resume_in(cursor.epoch - 1)
-        self._loaded, self._leading = (cursor, self.clock.generation), None
+    def load(self, position: Position) -> None:
+        self._clock.resume_in(position.cursor.epoch - 1)
+        self._clock.keep_seed(position.cursor.seed)
+        self._loaded, self._first_after_load = (position, self._clock.generation), None
+        self._open, self._ended, self.trained = [], None, type(None)
 
-    def _loaded_cursor(self) -> Cursor | None:
-        """None once `set_epoch` has named another epoch."""
-        cursor, generation = self._loaded or (None, 0)
-        return cursor if cursor and self.clock.has_kept(cursor.epoch, generation) else None
+    def hand_back(self, position: Position | None) -> None:
+        """A framework has stopped training there."""
+        self.trained, self._ended = type(None), position and (position, self._clock.generation)
 
-    def current(self) -> Pass | None:
-        """The pass that the state speaks of. None after `set_epoch` or a load, which speak of the next."""
-        leading = self._leading
-        if leading is None or self._loaded_cursor():
+    @property
+    def loaded(self) -> Position | None:
+        """Where the next pass begins, until a pass goes on from there or `set_epoch` names another epoch."""
+        if not self._loaded or (self._first_after_load and not self._first_after_load.is_peek):
             return None
-        if leading.generation == self.clock.generation:
-            return leading
-        # Lightning may name the epoch of a pass that it has already begun.
-        is_awaited = leading.trained and (leading.is_open or not leading.trained())
-        return (
-            leading if is_awaited and self.clock.has_kept(leading.start.epoch, leading.generation) else None
-        )
+        position, generation = self._loaded
+        return position if self._clock.has_kept(position.cursor.epoch, generation) else None
 
-    def next_start(self) -> Cursor:
-        if (current := self.current()) and current.trained and not current.trained():
-            return current.start  # Lightning has trained on nothing of it, so it was a peek.
-        return self._loaded_cursor() or Cursor(self.clock.upcoming)
+    def position(self) -> Position | None:
+        """What the state speaks of, or None for the start of the next pass."""
+        if (trained := self.trained()) and (position := trained()):
+            return position
+        if self.loaded and not self._first_after_load:
+            return self.loaded
+        if loops := [loop for loop in self._open if loop.generation == self._clock.generation]:
+            running = [loop for loop in loops if loop.is_running] if len(loops) > 1 else []
+            if running:
+                return min(running, key=lambda loop: loop.own.start.epoch).own.position
+            return ([loop for loop in loops if loop.own.done > 1] or loops)[-1].own.position
+        if self._ended and self._ended[1] == self._clock.generation and self._ended[0].cursor.is_under_way:
+            return self._ended[0]
+        return self.loaded
 
-    def position(self) -> Cursor:
-        if (current := self.current()) and (cursor := current.position).epoch == current.start.epoch:
-            return cursor
-        return self.next_start()  # Another loader of the dataset may have made a pass since.
+    def begin(self, own: Pass, statement: ForLoop | None) -> Loop:
+        loop = Loop(own, statement, self._clock.generation, self._clock.generation)
+        if self.loaded and not self._first_after_load:
+            self._first_after_load = loop
+        else:
+            self._loaded = self._first_after_load = None
+        self._open.append(loop)
+        self._latest = loop
+        self._clock.resume_in(own.start.epoch)
+        return loop
 
-    def begin(self, new: Pass) -> None:
-        current = self.current()
-        new.interrupted = current if current and current.is_open else None
-        new.first_generation = new.generation = self.clock.generation
-        if not new.interrupted or new.interrupted.steps <= 1:
-            self._leading = new
-        self._loaded, self._latest = None, new
-        self.clock.resume_in(new.start.epoch)
+    def step(self, loop: Loop) -> None:
+        loop.generation = self._clock.generation
+        if loop is not self._latest:
+            self._open = [*(each for each in self._open if each is not loop), loop]
+            self._go_back_to(loop)
+        if loop.own.is_complete and loop.statement is None:
+            self.end(loop)  # Nobody need ask for more once they know the length.
 
-    def step(self, own: Pass) -> None:
-        own.steps += 1
-        own.generation = self.clock.generation
-        if own.steps > 1:
-            self._leading = own
-        if self._latest is not own:
-            self._latest = own
-            if own.generation == own.first_generation:
-                self.clock.resume_in(own.start.epoch)
+    def _go_back_to(self, loop: Loop) -> None:
+        """The passes that came and went in the middle of this one do not count as epochs."""
+        self._latest, loop.overtaken = loop, 0
+        if loop.first_generation == self._clock.generation and not self.loaded:
+            epochs = [each.own.start.epoch for each in self._open if each.generation == loop.generation]
+            self._clock.resume_in(max(epochs, default=loop.own.start.epoch))
 
-    def end(self, own: Pass, is_complete: bool) -> None:
-        if not own.is_open:
+    def end(self, loop: Loop) -> None:
+        if loop not in self._open:
             return
-        own.is_open, earlier, own.interrupted = False, own.interrupted, None
-        if is_complete:
-            self._leading, own.is_complete = own, True
-        elif self._leading is own and earlier and earlier.is_open and own.steps <= earlier.steps:
-            self._leading = earlier
+        if loop is not self._latest and loop.statement and loop.statement.is_in_this_call():
+            self._go_back_to(loop)
+        self._open.remove(loop)
+        if loop is not self._latest:
+            return
+        self._ended = loop.own.position, loop.generation
+        if loop.own.done > 1 or loop.own.is_complete:
+            for each in self._open:
+                each.overtaken += loop.own.is_complete
+            self._open = [
+                each for each in self._open if each.is_running or not (each.is_peek or each.overtaken > 1)
+            ]

@@ -1,4 +1,9 @@
-"""A cursor as plain values. The format is in docs/formats.md."""
+"""A position as plain values. The format is in docs/formats.md.
+
+torch.distributed.checkpoint loads only the keys of a new Loader's state, fails on one that the checkpoint
+lacks, and keeps one rank's value for each. So a Loader always has the same keys, all else that a state must
+say is in "data", and what differs by rank is under a key of that rank's own.
+"""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -9,6 +14,10 @@ from ..._order.dealing import Layout
 from ..._order.schedule import Cursor
 from ..._order.shard import Shard
 
+StateDict = dict[str, Any]
+Owner = dict[str, int | str]
+"""The rank, and whatever else must be the same to resume a position that holds for one rank alone."""
+
 _VERSIONS = (1, 2, 3)
 """Releases before 0.3.0 wrote 1, or 2 for a state of one rank alone."""
 _ENDINGS = ("pad", "drop", "keep", "drop_last")
@@ -17,46 +26,47 @@ _ENDINGS = ("pad", "drop", "keep", "drop_last")
 class State(NamedTuple):
     cursor: Cursor
     fingerprint: str
-    owner: dict[str, Any] | None = None
-    """Unless the cursor holds for every rank: the rank, and whatever else must be the same to resume."""
+    owner: Owner | None = None
+    """None if the cursor holds for every rank, and empty if this rank's part is missing."""
+    wrapped: str = ""
+    """A digest of our datasets inside a wrapper, such as a `ConcatDataset`."""
+    draw: str = ""
+    """A digest of what the sampler gave for the epoch."""
 
 
-def encode_state(state: State) -> dict[str, Any]:
-    cursor = state.cursor
-    plain = {
-        "version": 3,
-        "data": stamp_of(state.fingerprint, cursor),
+def encode_state(state: State) -> StateDict:
+    cursor, owner = state.cursor, state.owner
+    notes = {"parts": state.wrapped, "draw": state.draw, "own": "1" * bool(owner and _has_drifted(cursor))}
+    stamp = stamp_of(state.fingerprint, cursor)
+    shared = {
+        "version": _VERSIONS[-1],
+        "data": stamp + "".join(f";{name}={note}" for name, note in notes.items() if note),
         "epoch": cursor.epoch,
         "round": cursor.round,
         "layouts": [[*layout, steps] for layout, steps in cursor.history],
     }
-    if state.owner is None:
-        return plain
-    return {
-        **plain,
-        "owner": state.owner,
-        "marks": encode_mark(cursor.marks),
-        "turn": cursor.turn,
-    }
+    if owner is None:
+        return shared
+    own = {**shared, "owner": owner, "marks": encode_mark(cursor.marks), "turn": cursor.turn}
+    return own if owner["ranks"] == 1 else {**shared, "by_rank": {str(owner["rank"]): own}}
 
 
-def decode_state(saved: Mapping[str, Any]) -> State:
+def decode_state(saved: Mapping[str, Any], rank: int) -> State:
     try:
         if saved["version"] not in _VERSIONS:
             raise ValueError(
                 f"this state has version {saved['version']!r}; upgrade torch_tfrecord to load it"
             )
-        process = group_shard() or Shard()
-        if len(saved.get("by_rank", ())) == process.world_size:
-            saved = saved["by_rank"][process.rank]
+        saved = _part_for(saved, rank)
         history = tuple((Layout(*layout), steps) for *layout, steps in saved["layouts"])
-        cursor, owner = Cursor(saved["epoch"], saved["round"], history), None
-        if "owner" in saved:
-            owner = dict(saved["owner"])
-            cursor = cursor._replace(marks=decode_mark(list(saved["marks"])), turn=saved["turn"])
-        fingerprint, cursor = read_stamp(saved["data"], cursor._replace(is_released=saved["version"] < 3))
-        state = State(cursor, fingerprint, owner)
-    except (KeyError, TypeError) as error:
+        marks, turn = decode_mark(list(saved.get("marks", ()))), saved.get("turn", 0)
+        cursor = Cursor(
+            saved["epoch"], saved["round"], history, marks, turn, is_released=saved["version"] < 3
+        )
+        fingerprint, cursor = read_stamp(saved["data"], cursor)
+        notes = dict(note.partition("=")[::2] for note in saved["data"].split(";"))
+        owner = dict(saved.get("owner", {})) if "own" in notes or saved["version"] == 2 else None
+    except (KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"this is not a state from Loader.state_dict ({error!r})") from None
     counts = [n + 1 if type(n) is int else 0 for n in (cursor.epoch, cursor.round, cursor.turn)]
     counts += [count for layout, steps in history for count in (*layout[:3], steps)]
@@ -66,18 +76,37 @@ def decode_state(saved: Mapping[str, Any]) -> State:
         or len(cursor.marks) != (owner or {}).get("workers", 0)
     ):
         raise ValueError("this state is damaged: it holds a value that Loader.state_dict never writes")
-    return state
+    return State(cursor, fingerprint, owner, notes.get("parts", ""), notes.get("draw", ""))
 
 
-def misfit_of(saved: State, owner: dict[str, Any]) -> str | None:
-    """Why a state that holds for one rank alone cannot be resumed by `owner`."""
-    if saved.owner is None or saved.owner == owner:
+def _has_drifted(cursor: Cursor) -> bool:
+    return bool(cursor.marks or cursor.round)
+
+
+def _part_for(saved: Mapping[str, Any], rank: int) -> Mapping[str, Any]:
+    parts = saved.get("by_rank", {})
+    if isinstance(parts, list):  # In a Lightning checkpoint of 0.2.0, one for each process.
+        process = group_shard() or Shard()
+        return parts[process.rank] if len(parts) == process.world_size else saved
+    part = parts.get(str(rank))
+    # With `allow_partial_load`, a part that the checkpoint lacks is still that of the new Loader.
+    return part if part and any(part[key] for key in ("epoch", "round", "layouts", "marks")) else saved
+
+
+def misfit_of(saved: State, own: State) -> str | None:
+    """Why a Loader whose state at the same cursor would be `own` cannot resume `saved`."""
+    if saved.fingerprint != own.fingerprint or (
+        saved.wrapped and own.wrapped and saved.wrapped != own.wrapped
+    ):
+        return "this state is from other data, or from another seed, selection or repeat of it"
+    if saved.owner is None or saved.owner == own.owner:
         return None
-    name = next(name for name in {**owner, **saved.owner} if owner.get(name) != saved.owner.get(name))
-    cause = (
-        "after filter or flat_map" if saved.cursor.marks else 'with remainder="keep" and a repeat after batch'
-    )
+    theirs, ours = saved.owner, own.owner or {}
+    name = next((name for name in {**ours, **theirs} if ours.get(name) != theirs.get(name)), "ranks")
+    is_filtered = "workers" in {**ours, **theirs}
+    cause = "after filter or flat_map" if is_filtered else 'with remainder="keep" and a repeat after batch'
+    found = f"has {name}={theirs.get(name)!r}" if theirs else "has no part for this rank"
     return (
         f"{cause}, each rank has a state of its own, which resumes only on the same layout; "
-        f"this one has {name}={saved.owner.get(name)!r}, but here {name}={owner.get(name)!r}"
+        f"this one {found}, but here {name}={ours.get(name)!r}"
     )
