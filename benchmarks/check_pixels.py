@@ -107,6 +107,38 @@ class Crops(_Numbered):
         return labels
 
 
+def _require_share(found: list[float], share: float, what: str, slack: float = 0) -> None:
+    margin = slack + 4.5 * np.sqrt(share * (1 - share) / len(found))
+    require(
+        abs(np.mean(found) - share) < margin, f"{np.mean(found):.0%} of the images {what}, not {share:.0%}"
+    )
+
+
+class Warped(Crops):
+    """Augmented pictures cannot be traced back, but five of RandAugment's operations leave black edges."""
+
+    def keys(self, columns: Columns, notes: Notes) -> Iterable[int]:
+        images = columns["image"][:, ::4, ::4] * self.scale + self.offset
+        notes["warped"] += ((images.max(3) < 1).mean((1, 2)) > 0.02).tolist()
+        _require_share(notes["warped"], 1 - (9 / 14) ** 2, "were warped", slack=0.1)
+        require(images.std((1, 2)).min() > 0, "an image is blank")
+        return columns["label"]
+
+
+class Greyed(_Numbered):
+    """The views of a record differ, and the given share of them is grey."""
+
+    def __init__(self, share: float) -> None:
+        self.share = share
+
+    def keys(self, columns: Columns, notes: Notes) -> Iterable[int]:
+        views = columns["views"][:, :, ::4, ::4]
+        notes["grey"] += (np.ptp(views, axis=4).max((2, 3)) <= 1).ravel().tolist()
+        _require_share(notes["grey"], self.share, "are grey")
+        require((views[:, 0] != views[:, 1]).any((1, 2, 3)).all(), "the two views of a record are equal")
+        return columns["label"]
+
+
 class Masks(_Numbered):
     def keys(self, columns: Columns, notes: Notes) -> Iterable[int]:
         crops, labels = list(map(Crop, columns["image"])), columns["label"]

@@ -31,6 +31,8 @@ CONTENDERS = {
     "buffer": Contender("Loader, `shuffle(10_000)`", "ours", {"buffer": 10_000}),
     "filtered": Contender("Loader with a filter", "ours", {"filtered": True}),
     "concat": Contender('Loader, `"concat"`', "ours", {"method": "concat"}),
+    "whole": Contender("Loader, on whole batches", "ours", {"per_sample": False}, share=0.6),
+    "in-map": Contender("Loader, Pillow in a `map`", "ours", {"in_map": True}),
     "scan": Contender("`lengths`", "ours"),
     "portable": Contender("Portable engine", "ours", share=0.5, engine="portable"),
     "unindexed": Contender("Loader, no cached index", "ours"),
@@ -101,7 +103,8 @@ SECTIONS = {
         {"cold": 2, "cold-small": None, "cold-faces": None}, _LOADER, _BOTH, ("bare",), charted=True
     ),
     "oversize": Section({"oversize": (None, 1)}, ("loader", "buffer"), _BOTH, charted=True),
-    "functions": Section({"map": 3, "filter": 4}, _LOADER, ("tf.data",), ("tf.batched",), charted=True),
+    "functions": Section({"map": 3, "filter": 4}, _LOADER, ("tf.data",), charted=True),
+    "batch-functions": Section(dict.fromkeys(("map", "filter")), ("whole",), ("tf.batched",)),
     "wide": Section({"wide": 0.1}, ("filtered",), _LOADER),
     "pack": Section({"pack": 3}, ("loader", "concat"), ("tf.data",), ("grain",), ("padding",), charted=True),
     "buckets": Section({"buckets": 20}, _LOADER, ("tf.data",), details=("padding", "fullness"), charted=True),
@@ -120,6 +123,9 @@ SECTIONS = {
     "corpus": Section({"corpus": None}, ("loader", "concat"), (), details=("private_bytes",)),
     "vision": Section({"detection": 2, "segmentation": 2, "clips": 1.5}, _LOADER, _BOTH, charted=True),
     "views": Section({"views": 3}, _LOADER, ("pillow",), charted=True, rivals=_BOTH),
+    "augment": Section(
+        dict.fromkeys(("randaugment", "two-views")), _LOADER, _BOTH, ("in-map",), charted=True
+    ),
     "arrayrecord": Section({"arrayrecord": 3}, _LOADER, ("array-record",), charted=True),
     "stock0": Section(_STOCK, ("stock0",), ("tfrecord0",)),
     "stock2": Section(_STOCK, ("stock2",), ("tfrecord2",)),

@@ -17,6 +17,8 @@ TOKEN_BUDGET = 32_768
 CLIP = range(0, 32, 2)
 HISTORY, ACTION_CHUNK = [-1, 0], range(16)
 VIEW_AREAS = {"global": (0.4, 1.0), "local": (0.05, 0.4)}
+JITTER, HUE, BLUR_KERNEL = 0.4, 0.1, 23
+JITTER_SHARE, GREY_SHARE, BLUR_SHARE = 0.8, 0.2, 0.5
 
 
 @dataclass(frozen=True)
@@ -215,6 +217,22 @@ WORKLOADS = {
         {"global": ((2, 224, 224, 3), "uint8"), "local": ((8, 96, 96, 3), "uint8"), **_LABEL},
         16,
         check_pixels.Crops(),
+        longer=1.5,
+    ),
+    "randaugment": replace(
+        _imagenet,
+        about="`imagenet` with RandAugment: two operations of magnitude 9",
+        job="randaugment",
+        check=check_pixels.Warped(mean=MEAN, std=STD),
+    ),
+    "two-views": Workload(
+        "Two 224 random resized crops of each JPEG of `imagenet`, flipped at random: "
+        "80% with colour jitter, 20% grey, 50% blurred",
+        datasets.IMAGENET,
+        "two_views",
+        {"views": ((2, 224, 224, 3), "uint8"), **_LABEL},
+        32,
+        check_pixels.Greyed(GREY_SHARE),
         longer=1.5,
     ),
     "arrayrecord": replace(

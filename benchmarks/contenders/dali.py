@@ -1,10 +1,12 @@
 """NVIDIA DALI on the CPU. Batches are DALI's own buffers, not copied into another framework's."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
-from nvidia.dali import Pipeline, fn, math, tfrecord, types
+from nvidia.dali import fn, math, pipeline_def, tfrecord, types
+from nvidia.dali.auto_aug.rand_augment import rand_augment
 
 from .. import synthetic, workloads
 from ..workloads import Workload
@@ -36,8 +38,11 @@ _DECODE = {"device": "cpu", "output_type": types.RGB, "use_fast_idct": True}
 _ASPECT = [3 / 4, 4 / 3]
 
 
-def _job(graph: Callable[[Workload, Read], Nodes]) -> Callable[..., Epoch]:
-    """A job from a function that calls `read(features)` and gives a node for each field."""
+def _job(graph: Callable[[Workload, Read], Nodes], branches: bool = False) -> Callable[..., Epoch]:
+    """A job from a function that calls `read(features)` and gives a node for each field.
+
+    With `branches`, an `if` in that function is decided for each sample.
+    """
 
     def job(
         workload: Workload,
@@ -60,12 +65,12 @@ def _job(graph: Callable[[Workload, Read], Nodes]) -> Callable[..., Epoch]:
                 read_ahead=read_ahead,
             )
 
-        pipeline = Pipeline(
-            workload.batch_size, threads, device_id=None, prefetch_queue_depth=prefetch, exec_dynamic=dynamic
-        )
-        with pipeline:
+        @pipeline_def(enable_conditionals=branches, prefetch_queue_depth=prefetch, exec_dynamic=dynamic)
+        def outputs() -> tuple[Any, ...]:
             nodes = graph(workload, read)
-            pipeline.set_outputs(*(nodes[name] for name in workload.fields))
+            return tuple(nodes[name] for name in workload.fields)
+
+        pipeline = outputs(batch_size=workload.batch_size, num_threads=threads, device_id=None)
         pipeline.build()
 
         def stream() -> Iterator[list[np.ndarray]]:
@@ -108,20 +113,37 @@ def resize(workload: Workload, read: Read) -> Nodes:
     return sample | {"image": fn.resize(image, size=workload.fields["image"][0][:2], antialias=False)}
 
 
-@_job
-def imagenet(workload: Workload, read: Read) -> Nodes:
-    sample = read()
+def _resized_crop(jpeg: Any) -> Any:
     image = fn.decoders.image_random_crop(
-        sample["image"], random_area=[0.08, 1.0], random_aspect_ratio=_ASPECT, **_DECODE
+        jpeg, random_area=[0.08, 1.0], random_aspect_ratio=_ASPECT, **_DECODE
     )
-    image = fn.crop_mirror_normalize(
-        fn.resize(image, size=(224, 224), antialias=False),
+    return fn.resize(image, size=(224, 224), antialias=False)
+
+
+def _flipped_and_normalised(image: Any) -> Any:
+    return fn.crop_mirror_normalize(
+        image,
         mirror=fn.random.coin_flip(),
         mean=[255 * value for value in workloads.MEAN],
         std=[255 * value for value in workloads.STD],
         output_layout="HWC",
     )
-    return sample | {"image": image}
+
+
+@_job
+def imagenet(workload: Workload, read: Read) -> Nodes:
+    sample = read()
+    return sample | {"image": _flipped_and_normalised(_resized_crop(sample["image"]))}
+
+
+@partial(_job, branches=True)
+def randaugment(workload: Workload, read: Read) -> Nodes:
+    """DALI's own, which has inversion as a fifteenth operation."""
+    sample = read()
+    image = rand_augment(
+        _resized_crop(sample["image"]), 2, 9, shape=(224, 224), fill_value=0, interp_type=types.INTERP_NN
+    )
+    return sample | {"image": _flipped_and_normalised(image)}
 
 
 def _mirrored(size: Any, flip: Any) -> Any:
@@ -133,26 +155,50 @@ def _constant(*values: float) -> Any:
     return types.Constant(np.float32(values))
 
 
+def _view(image: Any, shape: Any, size: list[int], area: tuple[float, float]) -> Any:
+    corner, extent = fn.random_crop_generator(shape, random_area=area, random_aspect_ratio=_ASPECT)
+    return fn.resize(
+        image,
+        size=_mirrored(_constant(*size), fn.random.coin_flip()),
+        roi_start=1.0 * corner,
+        roi_end=1.0 * (corner + extent),
+        antialias=False,
+    )
+
+
 @_job
 def views(workload: Workload, read: Read) -> Nodes:
     sample = read()
-    image = fn.decoders.image(sample["image"], **_DECODE)
-    shape = fn.peek_image_shape(sample["image"])[:2]
-
-    def crop(size: list[int], area: tuple[float, float]) -> Any:
-        corner, extent = fn.random_crop_generator(shape, random_area=area, random_aspect_ratio=_ASPECT)
-        return fn.resize(
-            image,
-            size=_mirrored(_constant(*size), fn.random.coin_flip()),
-            roi_start=1.0 * corner,
-            roi_end=1.0 * (corner + extent),
-            antialias=False,
-        )
-
+    image, shape = fn.decoders.image(sample["image"], **_DECODE), fn.peek_image_shape(sample["image"])[:2]
     for name, area in workloads.VIEW_AREAS.items():
         count, *size, _ = workload.fields[name][0]
-        sample[name] = fn.stack(*(crop(size, area) for _ in range(count)))
+        sample[name] = fn.stack(*(_view(image, shape, size, area) for _ in range(count)))
     return sample
+
+
+def _recoloured(view: Any) -> Any:
+    """The jitter is one colour matrix, and the blur's kernel is no wider than its sigma needs."""
+    if fn.random.coin_flip(probability=workloads.JITTER_SHARE):
+        factors = {
+            name: fn.random.uniform(range=(1 - workloads.JITTER, 1 + workloads.JITTER))
+            for name in ("brightness", "contrast", "saturation")
+        }
+        view = fn.color_twist(
+            view, hue=fn.random.uniform(range=(-360 * workloads.HUE, 360 * workloads.HUE)), **factors
+        )
+    if fn.random.coin_flip(probability=workloads.GREY_SHARE):
+        view = fn.saturation(view, saturation=0)
+    if fn.random.coin_flip(probability=workloads.BLUR_SHARE):
+        view = fn.gaussian_blur(view, sigma=fn.random.uniform(range=(0.1, 2)))
+    return view
+
+
+@partial(_job, branches=True)
+def two_views(workload: Workload, read: Read) -> Nodes:
+    sample = read()
+    image, shape = fn.decoders.image(sample["image"], **_DECODE), fn.peek_image_shape(sample["image"])[:2]
+    views = [_recoloured(_view(image, shape, [224, 224], (0.08, 1.0))) for _ in range(2)]
+    return sample | {"views": fn.stack(*views)}
 
 
 @_job

@@ -1,10 +1,12 @@
 """torch_tfrecord, through its public API and with its defaults."""
 
+import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch.utils.data import DataLoader
 
 import torch_tfrecord as ttr
@@ -12,10 +14,11 @@ import torch_tfrecord as ttr
 from .. import synthetic, workloads
 from ..synthetic import Row
 from ..workloads import Workload
-from . import Epoch
+from . import Epoch, pillow_augment
 
 PACKAGE = "torch-tfrecord"
 Features = dict[str, Any]
+_NORMALISE = ttr.Collate("NHWC", scale=1 / 255, mean=workloads.MEAN, std=workloads.STD)
 
 
 def _features(workload: Workload, **special: Any) -> Features:
@@ -40,13 +43,21 @@ def _load(
     form: str = "loader",
     workers: int = 0,
     buffer: int | None = None,
+    threads: int | None = None,
 ) -> Epoch:
     dataset, size = then(dataset.shuffle(buffer, seed=0)), workload.batch_size
     if collate is None:
         has_images = any(shape[-1:] == (3,) for shape, _ in workload.fields.values())
         collate = ttr.collate_nhwc if has_images else ttr.Collate()
     if form == "loader":
-        loader = ttr.Loader(dataset, size, collate_fn=collate)
+        loader = ttr.Loader(
+            dataset,
+            size,
+            collate_fn=collate,
+            num_threads=threads,
+            num_workers=workers,
+            persistent_workers=workers > 0,
+        )
     elif form == "batched":
         loader = DataLoader(dataset.batch(size, collate_fn=collate), batch_size=None)
     else:
@@ -76,8 +87,55 @@ png = resize
 
 def imagenet(workload: Workload, **options: bool) -> Epoch:
     image = ttr.ImageFeature((224, 224), crop=ttr.RandomResizedCrop(), flip=True, **options)
-    collate = ttr.Collate("NHWC", scale=1 / 255, mean=workloads.MEAN, std=workloads.STD)
-    return _load(workload, _open(workload, image=image), collate)
+    return _load(workload, _open(workload, image=image), _NORMALISE)
+
+
+def _augmented(
+    workload: Workload,
+    augment: Callable[[Any], list[Any]],
+    collate: Any = None,
+    in_map: bool = not hasattr(ttr, "augment"),  # As a baseline before 0.3.0 has to.
+    workers: int = 0,
+) -> Epoch:
+    """`augment` makes the list from `ttr.augment`. In a `map`, Pillow runs on `workers` or threads."""
+    name, (shape, _) = next(iter(workload.fields.items()))
+    options = {
+        "key": "image",
+        "crop": ttr.RandomResizedCrop(),
+        "flip": True,
+        "views": 2 if shape[3:] else None,
+    }
+    if not in_map:
+        image = ttr.ImageFeature(224, **options, augment=augment(ttr.augment))
+        return _load(workload, _open(workload, **{name: image}), collate)
+    change = getattr(pillow_augment, workload.job)
+
+    def with_pillow(sample: Row) -> Row:
+        for view in sample[name].view(-1, 3, 224, 224).permute(0, 2, 3, 1).numpy():
+            view[...] = change(Image.fromarray(view))
+        return sample
+
+    dataset = _open(workload, **{name: ttr.ImageFeature(224, **options)})
+    threads = None if workers else len(os.sched_getaffinity(0))
+    return _load(
+        workload, dataset, collate, lambda each: each.map(with_pillow), workers=workers, threads=threads
+    )
+
+
+def randaugment(workload: Workload, **settings: Any) -> Epoch:
+    return _augmented(workload, lambda augment: [augment.RandAugment()], _NORMALISE, **settings)
+
+
+def two_views(workload: Workload, **settings: Any) -> Epoch:
+    def recipe(augment: Any) -> list[Any]:
+        factors = dict.fromkeys(("brightness", "contrast", "saturation"), workloads.JITTER)
+        return [
+            augment.ColorJitter(**factors, hue=workloads.HUE, p=workloads.JITTER_SHARE),
+            augment.RandomGrayscale(p=workloads.GREY_SHARE),
+            augment.GaussianBlur(kernel_size=workloads.BLUR_KERNEL, p=workloads.BLUR_SHARE),
+        ]
+
+    return _augmented(workload, recipe, **settings)
 
 
 def strings(workload: Workload) -> Epoch:
@@ -93,17 +151,31 @@ def sequence(workload: Workload) -> Epoch:
     return _load(workload, _open(workload, frames=ttr.FeatureList(ttr.RawFeature((128,), "uint8"), pad=0)))
 
 
-def add_one(workload: Workload) -> Epoch:
+def _on_batches(workload: Workload, function: Callable[[Row], Row], size: int) -> Epoch:
+    batches = _open(workload).shuffle(seed=0).batch(size, collate_fn=ttr.collate_nhwc)
+    loader = ttr.Loader(batches.map(function))
+    return lambda: loader
+
+
+def add_one(workload: Workload, per_sample: bool = True) -> Epoch:
     def add(sample: Row) -> Row:
         return {**sample, "label": sample["label"] + 1}
 
+    if not per_sample:
+        return _on_batches(workload, add, workload.batch_size)
     return _load(workload, _open(workload), then=lambda dataset: dataset.map(add))
 
 
-def keep_even(workload: Workload) -> Epoch:
+def keep_even(workload: Workload, per_sample: bool = True) -> Epoch:
     def even(sample: Row) -> Any:
         return sample["label"] % 2 == 0
 
+    def masked(batch: Row) -> Row:
+        rows = even(batch).nonzero()[:, 0]
+        return {name: column.index_select(0, rows) for name, column in batch.items()}
+
+    if not per_sample:
+        return _on_batches(workload, masked, 2 * workload.batch_size)
     return _load(workload, _open(workload), then=lambda dataset: dataset.filter(even))
 
 

@@ -37,7 +37,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     **dict.fromkeys(
         ("jpeg", "png", "imagenet", "busy", "detection", "segmentation", "clips", "views"), _DECODING
     ),
-    "windows": _DECODING,
+    **dict.fromkeys(("windows", "randaugment", "two-views"), _DECODING),
 }
 
 
@@ -316,6 +316,7 @@ def _decoding(change: Callable[[Workload, tf.Tensor], Tensors]) -> Callable[...,
 resize, png, imagenet, views = map(
     _decoding, (tf_images.resize, tf_images.png, tf_images.imagenet, tf_images.views)
 )
+randaugment, two_views = map(_decoding, (tf_images.randaugment, tf_images.two_views))
 
 
 def segmentation(workload: Workload, **settings: Any) -> Epoch:

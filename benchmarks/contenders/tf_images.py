@@ -4,6 +4,7 @@ import tensorflow as tf
 
 from .. import synthetic, workloads
 from ..workloads import Workload
+from . import tf_augment
 
 Tensors = dict[str, tf.Tensor]
 _FAST = {"channels": 3, "fancy_upscaling": False, "dct_method": "INTEGER_FAST"}
@@ -52,12 +53,30 @@ def png(workload: Workload, data: tf.Tensor) -> Tensors:
     return {"image": tf.io.decode_png(data, 3)}
 
 
-def imagenet(workload: Workload, jpeg: tf.Tensor) -> Tensors:
+def _resized_crop(jpeg: tf.Tensor) -> tf.Tensor:
     image = tf.io.decode_and_crop_jpeg(jpeg, _window(tf.io.extract_jpeg_shape(jpeg)), **_FAST)
-    image = tf.image.resize(_flip(image, _coin()), (224, 224))
+    return tf.image.resize(_flip(image, _coin()), (224, 224))
+
+
+def _normalised(image: tf.Tensor) -> tf.Tensor:
     # Constants of the image's whole shape are several times faster than a broadcast over three channels.
     scale, offset = 1 / (255 * tf.constant(workloads.STD)), tf.divide(workloads.MEAN, workloads.STD)
-    return {"image": image * tf.broadcast_to(scale, (224, 224, 3)) - tf.broadcast_to(offset, (224, 224, 3))}
+    return image * tf.broadcast_to(scale, (224, 224, 3)) - tf.broadcast_to(offset, (224, 224, 3))
+
+
+def imagenet(workload: Workload, jpeg: tf.Tensor) -> Tensors:
+    return {"image": _normalised(_resized_crop(jpeg))}
+
+
+def randaugment(workload: Workload, jpeg: tf.Tensor) -> Tensors:
+    image = tf_augment.randaugment(tf.cast(_resized_crop(jpeg), tf.uint8))
+    return {"image": _normalised(tf.cast(image, tf.float32))}
+
+
+def two_views(workload: Workload, jpeg: tf.Tensor) -> Tensors:
+    image = decode(jpeg)
+    crops = (_flip(_cut(image, _window(tf.shape(image))), _coin()) for _ in range(2))
+    return {"views": tf.stack([tf_augment.two_views(tf.image.resize(crop, (224, 224))) for crop in crops])}
 
 
 def views(workload: Workload, jpeg: tf.Tensor) -> Tensors:
