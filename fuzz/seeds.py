@@ -138,6 +138,12 @@ def image_seeds(rng: random.Random) -> Iterator[bytes]:
         yield from (rng.randbytes(12) + jpeg(rng, *kind) for kind in [(1, 0x11), (3, 0x11), (3, 0x22)])
 
 
+def edit_seeds(rng: random.Random) -> Iterator[bytes]:
+    for operation in range(18):
+        for amount in b"\0\3", b"\x0b\x20":  # 3 and 0.32
+            yield bytes([rng.randrange(64), 9, 40, operation]) + amount + b"\0\1" * 7 + rng.randbytes(50)
+
+
 if __name__ == "__main__":
     targets = {
         "framing": framing_seeds,
@@ -145,6 +151,7 @@ if __name__ == "__main__":
         "chunks": chunk_seeds,
         "images": image_seeds,
         "seeking": seeking_seeds,
+        "edits": edit_seeds,
     }
     for name, seeds in targets.items():
         folder = Path(sys.argv[1], name)
