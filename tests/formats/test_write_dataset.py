@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import ID, ids_of
+from support import ID, ids_of, write
 
 import torch_tfrecord as ttr
+from torch_tfrecord import tools
 
 ROWS = [{"id": n} for n in range(103)]
 FEATURES = {"image": ttr.ImageFeature(), "label": ttr.FixedLenFeature((), "int64")}
@@ -80,3 +81,101 @@ def test_arguments_that_cannot_have_their_effect(tmp_path):
         ttr.write_dataset(ROWS, tmp_path / "a", num_shards=2, max_shard_bytes=100)
     with pytest.warns(UserWarning, match="num_workers has no effect"):
         ttr.write_dataset(iter(ROWS), tmp_path / "a", num_workers=2)
+
+
+class Rows:
+    def __init__(self, count, get):
+        self.count, self.get = count, get
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, index):
+        return self.get(index)
+
+
+def written(samples, tmp_path, features=None, **options):
+    paths = ttr.write_dataset(samples, tmp_path / "out" / "x", features, **options)
+    return list(tools.head(paths, 10**6))
+
+
+WORKERS = [0, pytest.param(2, marks=pytest.mark.slow)]
+
+
+@pytest.mark.parametrize("workers", WORKERS)
+def test_a_stray_stop_iteration_publishes_nothing(tmp_path, workers):
+    rows = Rows(99, lambda index: next({"id": n} for n in range(99) if n == index != 50))
+    with pytest.raises(RuntimeError, match="sample 50"):
+        written(rows, tmp_path, num_workers=workers)
+    assert not os.listdir(tmp_path / "out")
+
+
+@pytest.mark.parametrize("stated", [2, 4])
+@pytest.mark.parametrize("shards", [None, 2])
+def test_the_count_must_be_the_one_that_len_gave(tmp_path, stated, shards):
+    class Stream(torch.utils.data.IterableDataset):
+        def __len__(self):
+            return stated
+
+        def __iter__(self):
+            return iter(ROWS[:3])
+
+    with pytest.raises(ValueError, match=f"the {stated} samples that len.. promised, found 3"):
+        written(Stream(), tmp_path, num_shards=shards)
+    assert not os.listdir(tmp_path / "out")
+    assert len(written((sample for sample in Stream()), tmp_path, num_shards=shards)) == 3
+
+
+def test_a_sample_is_encoded_before_its_buffer_is_used_again(tmp_path):
+    buffer = np.zeros(1, np.int64)
+    rows = torch.utils.data.Subset(Rows(99, lambda index: buffer.fill(index) or {"id": buffer}), range(99))
+    assert written(rows, tmp_path) == [{"id": [n]} for n in range(99)]
+
+
+def test_a_wrappers_own_getitem_is_used(tmp_path):
+    class Doubled(Rows):
+        def __getattr__(self, name):
+            return getattr(inner, name)
+
+    inner = ttr.from_tensor_slices({"id": np.arange(50)})
+    assert written(Doubled(50, lambda index: {"id": 2 * inner[index]["id"]}), tmp_path)[49] == {"id": [98]}
+
+
+def test_skipped_records_have_no_stand_ins(tmp_path):
+    source = write(tmp_path / "source", [{"id": [1, 2]}, {"id": 5}, {"id": [3, 4]}, {"id": 6}])
+    with pytest.warns(ttr.TFRecordWarning, match="Skipped"):
+        found = written(ttr.TFRecordMapDataset(source, ID, on_error="skip"), tmp_path, num_shards=2)
+    assert found == [{"id": [5]}, {"id": [6]}]
+
+
+@pytest.mark.parametrize("workers", WORKERS)
+def test_a_data_frame_is_written_in_its_order_with_its_types_and_gaps(tmp_path, workers):
+    pd = pytest.importorskip("pandas")
+    columns = {"big": [2**60 + 1, 2], "x": [0.5, np.nan], "city": [None, "Oslo"], "n": pd.array([None, 3])}
+    table = pd.DataFrame(columns, pd.Index([7, 0], name="user"))
+    assert repr(written(table, tmp_path, num_workers=workers)) == repr(
+        [
+            {"big": [2**60 + 1], "user": [7], "x": [0.5]},
+            {"big": [2], "city": [b"Oslo"], "n": [3], "user": [0], "x": [np.nan]},
+        ]
+    )
+    counts = pd.DataFrame({"n": [np.nan, 3.0]}, table.index)
+    assert written(counts, tmp_path, {"n": ttr.VarLenFeature("int64")}) == [{}, {"n": [3]}]
+    assert written(pd.Series(ROWS).iloc[[4, 0, 2]], tmp_path) == [{"id": [4]}, {"id": [0]}, {"id": [2]}]
+
+
+@pytest.mark.slow
+def test_workers_agree_on_the_kind_of_a_key(tmp_path):
+    rows = [{"x": n or 0.5, "y": np.zeros(int(n % 7 == 1), np.float32)} for n in range(200)]
+    alone, shared = (ttr.write_dataset(rows, tmp_path / f"by{n}", num_workers=n) for n in (0, 2))
+    assert contents(alone) == contents(shared)
+    with pytest.raises(ttr.FeatureError, match="sample 1: feature 'x': expected integers"):
+        ttr.write_dataset([{"x": 1}, *[{"x": "text"}] * 50], tmp_path / "mixed", num_workers=2)
+
+
+def test_batches_are_not_taken_for_samples(tmp_path):
+    dataset = ttr.from_tensor_slices({"id": np.arange(4)})
+    for batches in dataset.batch(2), ttr.Loader(dataset, 2), torch.utils.data.DataLoader(ROWS, 2):
+        with pytest.raises(ValueError, match="found batches"):
+            written(batches, tmp_path)
+    assert written(dataset.batch(2), tmp_path, {"id": ttr.VarLenFeature("int64")})[1] == {"id": [2, 3]}
