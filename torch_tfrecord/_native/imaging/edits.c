@@ -75,6 +75,8 @@ static void erase(const Image *image, const Edit *edit)
 
 bool apply_edits(const View *view)
 {
+    if (!view->edit_count)
+        return true;
     const Edit *edit = view->edits, *end = edit + view->edit_count;
     while (edit < end && edit->operation == NO_EDIT)
         edit++;
