@@ -133,6 +133,14 @@ def test_damage_gives_the_same_result_in_both_engines_wherever_the_crop_lies(for
     monkeypatch.undo()
 
 
+def test_a_jpeg_without_huffman_tables_gets_the_standard_ones_after_one_with_its_own(only_native):
+    image = noise(np.random.default_rng(0), 100, 100)
+    standard, own = saved(image, "JPEG", quality=95), saved(image, "JPEG", quality=95, optimize=True)
+    bare = standard[: standard.index(b"\xff\xc4")] + standard[standard.index(b"\xff\xda") :]
+    for found in views([own, bare, bare, own, standard, bare]):
+        assert np.array_equal(found[0], chw(Image.open(io.BytesIO(standard))))
+
+
 def test_a_jpeg_does_not_borrow_the_tables_of_the_one_before():
     sound = saved(noise(np.random.default_rng(0), 16, 16), "JPEG")
     with pytest.raises(RowFault) as caught:

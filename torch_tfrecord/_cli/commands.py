@@ -116,6 +116,7 @@ def repair(**arguments: Any) -> None:
 @options.files
 @click.option("--sidecar", is_flag=True, help="Also write NAME.idx beside each file, for DALI and tfrecord.")
 @click.option("--folder", help="Write the sidecars here instead.")
+@click.option("--seek-points/--no-seek-points", default=True, help="With --sidecar, note those of JPEGs too.")
 @click.option(
     "--field", "fields", multiple=True, help="Also scan this feature or group, for views. Repeatable."
 )
@@ -127,7 +128,7 @@ def index(**arguments: Any) -> None:
 
     done = tools.index(**arguments)
     for entry in done:
-        for path in filter(None, [entry.sidecar, entry.scan_sidecar]):
+        for path in filter(None, [entry.sidecar, entry.scan_sidecar, entry.seek_sidecar]):
             say(f"Wrote {path}")
     say(f"Indexed {counted(sum(entry.records for entry in done), 'record')} in {counted(len(done), 'file')}")
 

@@ -112,11 +112,11 @@ class CacheEntry:
             arrays = self.load(ArrayReader.arrays, writable=writable)
             return self.store(build(), ArrayReader.arrays, writable=writable) if arrays is None else arrays
 
-    def room_to_grow(self, index_bytes: int, most_bytes: int) -> Room | None:
+    def room_to_grow(self, index_bytes: int, most_bytes: int, needed: int = 0) -> Room | None:
         """For an entry that its users append to, and check, themselves. Call it again from time to time.
 
-        A new entry gets an index of zeros. It grows a step at a time, so that a peek evicts little, and to
-        half of the cap at most. None means that the cache has no place for it.
+        A new entry gets an index of zeros. It grows by a step beyond what is `needed` now, so that a peek
+        evicts little, and to half of the cap at most. None means that the cache has no place for it.
         """
         root = os.path.dirname(os.path.dirname(self.path))
         cap, start = eviction.cap_of(root), (len(json.dumps(self._sources)) + 256) // 8 * 8
@@ -137,8 +137,8 @@ class CacheEntry:
                 self._unstored = None
                 return None
             size, step = os.stat(self.path).st_size, min(_GROWTH_STEP, cap // 8)
-            wanted = min(max(size, start + found) + step, most_bytes)
-            if self._granted < wanted and self._granted < size + step // 2:
+            wanted = min(max(size, start + found) + needed + step, most_bytes)
+            if self._granted < wanted and self._granted < size + needed + step // 2:
                 eviction.make_room(root, max(wanted - size, 0))
                 self._granted = wanted - max(Ledger(os.path.join(root, "ledger")).total() - cap, 0)
             if size < start + found:

@@ -15,7 +15,7 @@ from .names import is_url, local_path
 from .paths import PathLike, StorageOptions
 
 _ALIASES = {"s3a": "s3", "gcs": "gs", "abfs": "az"}
-SIDECAR_SUFFIXES = (".idx", ".index", ".scan.index")
+SIDECAR_SUFFIXES = (".idx", ".index", ".scan.index", ".seek.index")
 """What `index` adds to a file's name."""
 
 

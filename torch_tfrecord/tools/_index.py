@@ -1,24 +1,34 @@
 """Indexes files ahead of their first use."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from .._base.faults import warn
+import numpy as np
+
+from .._base.faults import RowFault, warn
 from .._base.limits import DEFAULT_LIMITS, Limits
+from .._formats.tfrecord.index.catalog import Catalog
 from .._formats.tfrecord.index.indexer import Indexer
 from .._formats.tfrecord.index.scan import Progress, Scan, scan_file
 from .._formats.tfrecord.index.sidecars import encode_sidecar
+from .._formats.tfrecord.store import RecordStore
+from .._media.images import image_format
+from .._media.images.seek_points import SEEK_SUFFIX, encode_seek_sidecar
 from .._storage.files import File
 from .._storage.paths import PathLike, Paths, StorageOptions, warn_of_unused_options
 from .._storage.places import Storage, resolved, shown
 from ..errors import TFRecordError
+from ._examples import parse_example
 from ._kinds import identify
 from ._scan import scan_files
 from ._work import Workers, without_damaged
+
+_SEEK_BATCH_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,7 @@ class IndexedFile:
     records: int
     sidecar: str | None = None
     scan_sidecar: str | None = None
+    seek_sidecar: str | None = None
 
 
 def index(
@@ -43,6 +54,7 @@ def index(
     sidecar: bool = False,
     folder: PathLike | None = None,
     fields: Sequence[str] | Mapping[str, Any] = (),
+    seek_points: bool = True,
     executor: Executor | None = None,
     progress: bool = False,
     storage_options: StorageOptions = None,
@@ -59,6 +71,8 @@ def index(
             `windows`, `pack` and `batch_by_length`. A dataset's `features` does too, and covers the lengths
             that only a spec can tell. With `sidecar` or `folder`, `name.scan.index` gets these fields
             and no others. Values are kept unless they are over 64 bytes and a tenth of a record.
+        seek_points: With `sidecar` and no `folder`, whether a file of JPEGs also gets `name.seek.index`,
+            which makes crops quicker from the first epoch. That takes a pass over the images.
         executor: Runs the tasks, in place of local threads. It may have other processes or machines.
         progress: Whether to show a bar on a terminal.
         storage_options: For the fsspec file system of a URL: credentials, an endpoint and the like.
@@ -78,6 +92,10 @@ def index(
             raise ValueError("some files have the same name, so their indexes cannot share a folder")
     workers, storage = Workers(executor, progress), Storage(storage_options)
     done = index_files(shards, stems, workers, storage, limits)
+    if sidecar and seek_points and folder is None:
+        tasks = (partial(_write_seek_points, file, storage, limits) for file in shards)
+        for number, path in workers.run("Noting seek points", tasks, [file.size for file in shards], "B"):
+            done[number] = replace(done[number], seek_sidecar=path and shown(path))
     if not fields:
         return done
     paths = scan_files(shards, fields, stems, workers, storage, limits)
@@ -114,3 +132,26 @@ def _index_file(
     with storage.writing(stem + suffix, sidecar_of=file.name) as stream:
         stream.write(content)
     return scan, stem + suffix
+
+
+def _write_seek_points(file: File, storage: Storage, limits: Limits, progress: Progress) -> str | None:
+    """The sidecar's path. A file whose first records have no JPEG is not read further, and gets none."""
+
+    def batches() -> Iterator[list[bytes]]:
+        step = max(_SEEK_BATCH_BYTES // store.record_bytes, 1)
+        for first in range(0, store.count, step):
+            ids, found = np.arange(first, min(first + step, store.count)), []
+            with suppress(RowFault, TFRecordError):  # Whoever reads a damaged record is told of it.
+                for payload in store.frames(ids).payloads():
+                    strings = (value for _, value in parse_example(payload).strings())
+                    found += [value for value in strings if image_format(value) == "JPEG"]
+            progress(file.size * len(ids) // store.count)
+            yield found
+
+    with closing(RecordStore(Catalog([file], Indexer(limits)), limits)) as store:
+        content = encode_seek_sidecar(batches(), limits)
+    if content is None:
+        return None
+    with storage.writing(path := resolved(file.address) + SEEK_SUFFIX, sidecar_of=file.name) as stream:
+        stream.write(content)
+    return path

@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +30,7 @@ from .encoded import DECLINED, FORMAT, JPEG, SHAPE, EncodedImages, joined, read_
 from .formats import Encoded
 from .geometry import LENGTH, RESIZED, START, Geometry
 
-SIDECAR_SUFFIX = ".seek.index"  # No release takes a name that ends so for data.
+SEEK_SUFFIX = ".seek.index"  # No release takes a name that ends so for data.
 SMALLEST_JPEG = 8192
 """In bytes. A smaller one gets no seek points."""
 
@@ -63,6 +64,7 @@ class SeekPoints:
         self._key = b""
         self._renewal = self._owed = 0.0
         self._may_have_sidecars = True
+        self._has_sidecars = self._is_taking = False
 
     def __reduce__(self) -> tuple[type, tuple]:
         return SeekPoints, (self._files, self._fingerprint, self._data_bytes)
@@ -75,11 +77,18 @@ class SeekPoints:
                 return self._table
             self._table = self._renewed()
             self._renewal = time.monotonic() + _RENEWAL_SECONDS
-        if (table := self._table) and self._may_have_sidecars:
-            self._may_have_sidecars = False  # Other threads go on without waiting for this one.
-            with suppress(OSError):
+        if not ((table := self._table) and self._may_have_sidecars):
+            return table
+        if not self._is_taking:  # Other threads go on without waiting for this one.
+            self._is_taking = True
+            try:
                 self._may_have_sidecars = self._take_a_sidecar(table)
-        return table
+            except OSError:
+                self._may_have_sidecars = False
+            finally:
+                self._is_taking = False
+        # An entry that was added now would take room twice, once its sidecar comes.
+        return table._replace(most_bytes=0) if self._may_have_sidecars and self._has_sidecars else table
 
     def charge(self, table_seconds: float, all_seconds: float) -> None:
         """Tells what decoding a batch took, and how much of that went on reading and writing the table."""
@@ -87,13 +96,13 @@ class SeekPoints:
         if self._owed > _MOST_OWED_SECONDS:
             self._table, self._owed, self._renewal = None, 0, time.monotonic() + _REST_SECONDS
 
-    def _renewed(self) -> Table | None:
+    def _renewed(self, needed: int = 0) -> Table | None:
         """Makes the table again if it was deleted, and asks the cache for more room as it fills."""
         if self._entry is None:
             self._key, names = _secret_key(), [file.name for file in self._files]
             self._entry = CacheEntry("seeks", (_stamp(self._key), names), self._fingerprint, names)
         index_bytes = _WORD + _BUCKET * (self._data_bytes // _DATA_FOR_A_BUCKET + 1)
-        room = self._entry.room_to_grow(index_bytes, self._data_bytes // _DATA_FOR_A_BYTE)
+        room = self._entry.room_to_grow(index_bytes, self._data_bytes // _DATA_FOR_A_BYTE, needed)
         if room is None or (buckets := (room.index_bytes - _WORD) // _BUCKET) < 1:
             return None
         return Table(os.fsencode(self._entry.path), self._key, room.start + _WORD, buckets, room.most_bytes)
@@ -105,7 +114,7 @@ class SeekPoints:
             if number >= len(self._files):
                 return False
             file = self._files[number]
-            sidecar = file.beside(os.path.basename(file.name) + SIDECAR_SUFFIX)
+            sidecar = file.beside(os.path.basename(file.name) + SEEK_SUFFIX)
             if sidecar is None and number == 0:
                 return False  # The count stays at 0, so that a later run looks again.
             try:
@@ -113,24 +122,26 @@ class SeekPoints:
                 entries = stored.array("entries") if stored else None
             except InvalidArrays:
                 warn(
-                    f"{file.name}{SIDECAR_SUFFIX} is damaged, or was made with another {_KEY_VARIABLE}; "
+                    f"{file.name}{SEEK_SUFFIX} is damaged, or was made with another {_KEY_VARIABLE}; "
                     "seek points are noted while reading instead"
                 )
                 return False
             os.pwrite(stream.fileno(), (number + 1).to_bytes(_WORD, "little"), table.start - _WORD)
         if entries is not None:
-            _native.imaging.add_seek_points(table, entries)
-        return True
+            self._has_sidecars = True
+            _native.imaging.add_seek_points(self._renewed(entries.nbytes), entries)
+        return number + 1 < len(self._files)
 
 
-def encode_sidecar(batches: Iterable[Sequence[Encoded]], limits: Limits) -> bytes | None:
-    """The seek points of these JPEGs, or None if they have none. A damaged one is left for its reader."""
-    if _native.imaging is None:
+def encode_seek_sidecar(batches: Iterable[Sequence[Encoded]], limits: Limits) -> bytes | None:
+    """The seek points of these JPEGs. None if they have none, or if the first batch is empty."""
+    batches = iter(batches)
+    if _native.imaging is None or not (first := next(batches, None)):
         return None
     with tempfile.NamedTemporaryFile() as scratch:
         table = Table(os.fsencode(scratch.name), _secret_key(), 0, 1, 1 << 43)
         scratch.truncate(_BUCKET)
-        for files in batches:
+        for files in filter(None, chain([first], batches)):
             data, spans = joined(files)
             headers = read_headers(data, spans)
             shapes = headers[:, SHAPE]
