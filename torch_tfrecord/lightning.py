@@ -1,7 +1,12 @@
 """Lightning data modules. They need the extra `lightning`."""
 
+import os
+import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
+from multiprocessing.context import BaseContext
+from typing import Any, Literal, TypedDict, Unpack
+
+import torch
 
 try:
     from lightning.pytorch import LightningDataModule
@@ -12,74 +17,158 @@ except ModuleNotFoundError as error:
         "torch_tfrecord.lightning needs Lightning: pip install lightning", name=error.name
     ) from None
 
+from ._base.pickling import Picklable, rebuild
 from ._media.images import Augment, Crop
+from ._order.dealing import Remainder
 from ._schema.spec import Features
 from ._storage.paths import Paths
 from ._torch.datasets.cifar import CifarBinaryDataset
+from ._torch.datasets.datasets import Pipeline
 from ._torch.datasets.tfrecord import TFRecordDataset
 from ._torch.loader.loader import Loader
 
 __all__ = ["CifarDataModule", "TFRecordDataModule"]
 
-_Function = Callable[[Any], Any] | None
+_Function = Callable[[Any], object] | None
 _Spec = Features | Sequence[str] | None
+_Dataset = Pipeline[Any, Any, Any]
+_NOT_SAVED = "<not saved in checkpoints>"
+
+
+class _LoaderOptions(TypedDict, total=False):
+    """Spelt out, so that `LightningCLI` can offer them."""
+
+    num_threads: int | None
+    num_workers: int
+    remainder: Remainder | None
+    equal_batches: bool
+    collate_fn: _Function
+    device: str | int | torch.device | None
+    pin_memory: bool
+    prefetch_factor: int | None
+    persistent_workers: bool
+    in_order: bool
+    multiprocessing_context: str | BaseContext | None
+    worker_init_fn: Callable[[int], None] | None
+    timeout: float
+    strict: bool
 
 
 class _DataModule(LightningDataModule):
-    """It has no state of its own: Lightning checkpoints that of the training `Loader`."""
+    """Each argument is an attribute. The state in a checkpoint is that of the training `Loader`."""
 
-    def __init__(
-        self,
-        val_size: float,
-        batch_size: int,
-        eval_batch_size: int | None,
-        shuffle: bool | int,
-        seed: int,
-        split_seed: int,
-        drop_last: bool,
-        loader_options: dict[str, Any],
-    ) -> None:
+    val_size: int | float
+    batch_size: int
+    eval_batch_size: int | None
+    transform: _Function
+    eval_transform: _Function
+    shuffle: bool | int
+    seed: int | None
+    split_seed: int
+    drop_last: bool
+    dataset_options: Mapping[str, Any] | None
+    loader_options: dict[str, object]
+
+    def __init__(self, variables: dict[str, Any]) -> None:
+        """`variables` are the `locals()` of the subclass's constructor, before it has made any."""
         super().__init__()
-        if val_size < 0 or (isinstance(val_size, float) and not val_size < 1):
-            raise ValueError(f"val_size must be a count, or a fraction below 1, found {val_size}")
-        self.val_size, self.batch_size, self.eval_batch_size = val_size, batch_size, eval_batch_size
-        self.shuffle, self.seed, self.split_seed, self.drop_last = shuffle, seed, split_seed, drop_last
-        self.loader_options = loader_options
+        options = variables["loader_options"]
+        named = {name: variables[name] for name in variables.keys() - {"self", "__class__", "loader_options"}}
+        if lost := sorted(name for name, value in (named | options).items() if _is_not_saved(value)):
+            raise ValueError(
+                f"a checkpoint does not hold functions or credentials, so pass {lost[0]}= and any others of "
+                f"{lost} to load_from_checkpoint"
+            )
+        vars(self).update(_rebuilt(named), loader_options=_rebuilt(options))
+        if self.val_size < 0 or (isinstance(self.val_size, float) and not self.val_size < 1):
+            raise ValueError(f"val_size must be a count, or a fraction below 1, found {self.val_size}")
+        if type(self).__init__ is variables["__class__"].__init__:  # Another constructor saves its own.
+            self._save_arguments(named | options)
 
-    def _split(self, dataset: Any) -> list[Any]:
+    def _save_arguments(self, arguments: dict[str, object]) -> None:
+        self.save_hyperparameters(ignore=[*arguments, "variables"], logger=False)
+        if self.hparams:  # They come from LightningCLI, which has them as plain values and can rebuild them.
+            self.save_hyperparameters(logger=False)
+        else:
+            self.save_hyperparameters(
+                {name: _plain(arguments[name]) for name in sorted(arguments)}, logger=False
+            )
+
+    def _split(self, dataset: _Dataset) -> list[_Dataset]:
         """The training and validation parts. They depend only on the record count and `split_seed`."""
-        whole, size = dataset.num_records, self.val_size
+        whole, size = dataset.num_records or 0, self.val_size
         count = max(1, round(size * whole)) if isinstance(size, float) else size
         if count >= whole:
             raise ValueError(f"val_size={size} leaves none of the {whole:,} records for training")
         return dataset.split([whole - count, count], seed=self.split_seed)
 
-    def _training_part(self, dataset: Any) -> Any:
+    def _training_part(self, dataset: _Dataset) -> _Dataset:
         return self._split(dataset)[0] if self.val_size else dataset
 
-    def _training_loader(self, dataset: Any) -> Loader:
+    def _training_loader(self, dataset: _Dataset) -> Loader:
+        options: dict[str, object] = {"drop_last": self.drop_last, **self.loader_options}
         if self.shuffle:
             dataset = dataset.shuffle(None if self.shuffle is True else self.shuffle, seed=self.seed)
-        options = {
-            "seed": 0 if self.shuffle else self.seed,
-            "drop_last": self.drop_last,
-            **self.loader_options,
-        }
+        else:
+            options |= {"seed": self.seed, "remainder": options.get("remainder") or "pad"}
         return self._loader(dataset, self.batch_size, options)
 
-    def _evaluation_loader(self, dataset: Any) -> Loader:
-        options = {**self.loader_options, "remainder": "keep"}  # Padding would count a record twice.
+    def _evaluation_loader(self, dataset: _Dataset) -> Loader:
+        # Padding would count a record twice, unless its rows are marked.
+        remainder = None if self.loader_options.get("equal_batches") else "keep"
+        options = {**self.loader_options, "remainder": remainder}
         return self._loader(dataset, self.eval_batch_size or self.batch_size, options)
 
-    def _loader(self, dataset: Any, batch_size: int, options: dict[str, Any]) -> Loader:
+    def _loader(self, dataset: _Dataset, batch_size: int, options: dict[str, Any]) -> Loader:
         return Loader(dataset, batch_size, **options)
+
+
+def _plain(value: object) -> object:
+    """A hyperparameter as values that `torch.load` opens without this package, or else `_NOT_SAVED`."""
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if isinstance(value, Picklable) and (parts := value.__reduce_ex__(2))[0] is rebuild:
+        value = {"class_path": f"torch_tfrecord.{parts[1][0]}", "init_args": parts[1][1]}
+    if isinstance(value, Mapping):
+        members = {name: _plain(member) for name, member in value.items()}
+        is_lost = value.get("storage_options") or any(map(_is_not_saved, members.values()))
+        return _NOT_SAVED if is_lost else members
+    if isinstance(value, list | tuple):
+        items = [_plain(member) for member in value]
+        return (
+            _NOT_SAVED
+            if any(map(_is_not_saved, items))
+            else items
+            if isinstance(value, list)
+            else tuple(items)
+        )
+    if isinstance(value, str) and re.search(r"://.*[@?]", value):  # A login or a signature.
+        return _NOT_SAVED
+    return value if type(value) in (type(None), bool, int, float, str, bytes, torch.dtype) else _NOT_SAVED
+
+
+def _is_not_saved(value: object) -> bool:
+    return isinstance(value, str) and value == _NOT_SAVED
+
+
+def _rebuilt(value: Any) -> Any:
+    """Undoes `_plain`. It makes only specs and the like, and imports nothing that a checkpoint names."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_rebuilt, value))
+    if type(value) is not dict:
+        return value
+    members = {name: _rebuilt(member) for name, member in value.items()}
+    if not str(path := value.get("class_path")).startswith("torch_tfrecord."):
+        return members
+    return rebuild(path.removeprefix("torch_tfrecord."), members.get("init_args", {}))
 
 
 class TFRecordDataModule(_DataModule):
     """Serves TFRecord files to every stage of a Lightning `Trainer`.
 
     Only the files of the stages that run are needed. Evaluation sees each record exactly once, and a
-    checkpoint resumes training where it stopped, on any number of ranks.
+    checkpoint resumes training where it stopped, on any number of ranks. It also holds the arguments for
+    `load_from_checkpoint`, which asks for those that are functions or have credentials.
 
     Args:
         train: What `TFRecordDataset` takes as `files`.
@@ -100,11 +189,12 @@ class TFRecordDataModule(_DataModule):
         transform: Is applied to each training sample.
         eval_transform: Is applied to each sample of the other stages.
         shuffle: Whether to shuffle for training, or a buffer size.
-        seed: Of the shuffle, crops and flips.
+        seed: Of the shuffle, crops and flips. The default is 0, or that of `seed_everything`.
         split_seed: Chooses the records that `val_size` holds out.
         drop_last: Whether training leaves out a last step of short batches.
         dataset_options: Further arguments for `TFRecordDataset`.
-        **loader_options: Further arguments for `Loader`.
+        **loader_options: Further arguments for each stage's `Loader`, such as `num_workers`, `collate_fn`
+            and `equal_batches`.
 
     Example:
         >>> from torch_tfrecord.lightning import TFRecordDataModule
@@ -112,6 +202,13 @@ class TFRecordDataModule(_DataModule):
         >>> len(data.train_dataloader()), len(data.val_dataloader())
         (5, 2)
     """
+
+    features: _Spec
+    eval_features: _Spec
+    predict_features: _Spec
+    view: Callable[[_Dataset], _Dataset] | None
+    eval_view: Callable[[_Dataset], _Dataset] | None
+    batch_by_length: Mapping[str, Any] | None
 
     def __init__(
         self,
@@ -121,7 +218,7 @@ class TFRecordDataModule(_DataModule):
         val: Paths | None = None,
         test: Paths | None = None,
         predict: Paths | None = None,
-        val_size: float = 0,
+        val_size: int | float = 0,
         batch_size: int = 32,
         eval_batch_size: int | None = None,
         eval_features: _Spec = None,
@@ -132,31 +229,24 @@ class TFRecordDataModule(_DataModule):
         transform: _Function = None,
         eval_transform: _Function = None,
         shuffle: bool | int = True,
-        seed: int = 0,
+        seed: int | None = None,
         split_seed: int = 0,
         drop_last: bool = False,
         dataset_options: Mapping[str, Any] | None = None,
-        **loader_options: Any,
+        **loader_options: Unpack[_LoaderOptions],
     ) -> None:
-        super().__init__(
-            val_size, batch_size, eval_batch_size, shuffle, seed, split_seed, drop_last, loader_options
-        )
+        super().__init__(dict(locals()))
         if val_size and (val is not None or train is None):
             raise ValueError("val_size holds out part of train, so it needs train, and excludes val")
-        self.files = {"train": train, "val": val, "test": test, "predict": predict}
-        self.features, self.eval_features, self.predict_features = features, eval_features, predict_features
-        self.transform, self.eval_transform = transform, eval_transform
-        self.view, self.eval_view, self.batch_by_length = view, eval_view or view, batch_by_length
-        self.dataset_options = dict(dataset_options or {})
 
     def prepare_data(self) -> None:
         """Indexes the files into the cache, where the other ranks of this machine find them."""
         stage = self.trainer.state.fn if self.trainer else None
         held_out = "train" if self.val_size else "val"
         needed = {"fit": ["train", "val"], "validate": [held_out], "test": ["test"], "predict": ["predict"]}
-        for name in needed[stage.value] if stage else self.files:
-            if (files := self.files[name]) is not None:
-                TFRecordDataset(files, **{**self.dataset_options, "parse": bytes})
+        for name in needed[stage.value] if stage else ["train", "val", "test", "predict"]:
+            if (files := getattr(self, name)) is not None:
+                TFRecordDataset(files, **{**(self.dataset_options or {}), "parse": bytes})
 
     def train_dataloader(self) -> Loader:
         """The training records, less those held out."""
@@ -167,7 +257,7 @@ class TFRecordDataModule(_DataModule):
         """The validation records, or an empty list if there are none."""
         if self.val_size:
             return self._evaluation_loader(self._split(self._for_evaluation("train"))[1])
-        return [] if self.files["val"] is None else self._evaluation_loader(self._for_evaluation("val"))
+        return [] if vars(self)["val"] is None else self._evaluation_loader(self._for_evaluation("val"))
 
     def test_dataloader(self) -> Loader:
         """The test records, in order."""
@@ -178,11 +268,11 @@ class TFRecordDataModule(_DataModule):
         return self._evaluation_loader(self._for_evaluation("predict", self.predict_features))
 
     def _open(self, name: str, features: _Spec) -> TFRecordDataset:
-        if (files := self.files[name]) is None:
+        if (files := getattr(self, name)) is None:
             raise ValueError(f"this TFRecordDataModule has no {name} files; pass {name}=")
-        return TFRecordDataset(files, features, **self.dataset_options)
+        return TFRecordDataset(files, features, **self.dataset_options or {})
 
-    def _for_evaluation(self, name: str, features: _Spec = None) -> Any:
+    def _for_evaluation(self, name: str, features: _Spec = None) -> _Dataset:
         features = features or self.eval_features
         dataset = self._open(name, features or self.features)
         if not features and dataset._plan.is_random:
@@ -192,16 +282,20 @@ class TFRecordDataModule(_DataModule):
             )
         return dataset
 
-    def _evaluation_loader(self, dataset: Any) -> Loader:
-        return super()._evaluation_loader(_prepared(dataset, self.eval_view, self.eval_transform))
+    def _evaluation_loader(self, dataset: _Dataset) -> Loader:
+        return super()._evaluation_loader(
+            _prepared(dataset, self.eval_view or self.view, self.eval_transform)
+        )
 
-    def _loader(self, dataset: Any, batch_size: int, options: dict[str, Any]) -> Loader:
+    def _loader(self, dataset: _Dataset, batch_size: int, options: dict[str, Any]) -> Loader:
         if self.batch_by_length is None:
             return super()._loader(dataset, batch_size, options)
         return Loader(dataset.batch_by_length(**self.batch_by_length), None, **options)
 
 
-def _prepared(dataset: Any, view: _Function, transform: _Function) -> Any:
+def _prepared(
+    dataset: _Dataset, view: Callable[[_Dataset], _Dataset] | None, transform: _Function
+) -> _Dataset:
     dataset = view(dataset) if view else dataset
     return dataset.map(transform) if transform else dataset
 
@@ -223,11 +317,12 @@ class CifarDataModule(_DataModule):
         transform: Is applied to each training image.
         eval_transform: Is applied to each image of the other stages.
         shuffle: Whether to shuffle for training, or a buffer size.
-        seed: Of the shuffle, crops and flips.
+        seed: Of the shuffle, crops and flips. The default is 0, or that of `seed_everything`.
         split_seed: Chooses the records that `val_size` holds out.
         drop_last: Whether training leaves out a last step of short batches.
         dataset_options: Further arguments for `CifarBinaryDataset`.
-        **loader_options: Further arguments for `Loader`.
+        **loader_options: Further arguments for each stage's `Loader`, such as `num_workers`, `collate_fn`
+            and `equal_batches`.
 
     Example:
         >>> from torch_tfrecord.lightning import CifarDataModule
@@ -235,12 +330,18 @@ class CifarDataModule(_DataModule):
         >>> trainer.fit(model, data)  # doctest: +SKIP
     """
 
+    root: Paths
+    download: bool | Literal["cifar10", "cifar100"]
+    crop: Crop | None
+    flip: bool
+    augment: Augment
+
     def __init__(
         self,
         root: Paths,
         *,
         download: bool | Literal["cifar10", "cifar100"] = False,
-        val_size: float = 0.1,
+        val_size: int | float = 0.1,
         batch_size: int = 32,
         eval_batch_size: int | None = None,
         crop: Crop | None = None,
@@ -249,19 +350,13 @@ class CifarDataModule(_DataModule):
         transform: _Function = None,
         eval_transform: _Function = None,
         shuffle: bool | int = True,
-        seed: int = 0,
+        seed: int | None = None,
         split_seed: int = 0,
         drop_last: bool = False,
         dataset_options: Mapping[str, Any] | None = None,
-        **loader_options: Any,
+        **loader_options: Unpack[_LoaderOptions],
     ) -> None:
-        super().__init__(
-            val_size, batch_size, eval_batch_size, shuffle, seed, split_seed, drop_last, loader_options
-        )
-        self.root, self.download, self.crop, self.flip = root, download, crop, flip
-        self.augment = augment
-        self.transform, self.eval_transform = transform, eval_transform
-        self.dataset_options = dict(dataset_options or {})
+        super().__init__(dict(locals()))
 
     @property
     def classes(self) -> list[str]:
@@ -299,5 +394,5 @@ class CifarDataModule(_DataModule):
     def _open(self, train: bool, transform: _Function = None, **augmentation: Any) -> CifarBinaryDataset:
         # `download` also says which variant to read, and fetches nothing once the data is there.
         return CifarBinaryDataset(
-            self.root, train, transform, download=self.download, **augmentation, **self.dataset_options
+            self.root, train, transform, download=self.download, **augmentation, **self.dataset_options or {}
         )

@@ -40,8 +40,11 @@ class CifarDecoder(Decoder):
             self.listed = labels if self._labels.ndim == 1 else list(map(tuple, labels))
         return self.listed
 
+    def pixels(self, records: Frames) -> np.ndarray:
+        return records.rows(self._store.record_bytes)[:, -cifar.PIXELS :].reshape(-1, 3, 32, 32)
+
     def decode(self, records: Frames, keys: np.ndarray | None) -> Columns:
-        images = records.rows(self._store.record_bytes)[:, -cifar.PIXELS :].reshape(-1, 3, 32, 32)
+        images = self.pixels(records)
         if self._crop or self._flip or self._augment:
             images = augment_images(
                 images, size=(32, 32), crop=self._crop, flip=self._flip, keys=keys, augment=self._augment

@@ -1,9 +1,10 @@
 """CIFAR's binary files as a dataset."""
 
+import copy
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 
@@ -25,8 +26,8 @@ _Transform = Callable[[Any], Any] | None
 class CifarBinaryDataset(MapDataset[Any]):
     """CIFAR-10 or CIFAR-100, as `(image, label)`: a uint8 CHW tensor, or a PIL image with `pil`, and an int.
 
-    The two are told apart by the size of a record. The dataset has `classes`, `class_to_idx` and `targets`,
-    and for CIFAR-100 `coarse_classes`. An archive is read in place, and its files are held in memory.
+    The two are told apart by the size of a record. The dataset has `classes`, `class_to_idx`, `targets`,
+    `data`, and for CIFAR-100 `coarse_classes`. An archive is read in place, and its files are held in memory.
 
     Args:
         root: The batch folder, its parent, the `.tar.gz`, or one or more files, which ignore `train`.
@@ -85,6 +86,7 @@ class CifarBinaryDataset(MapDataset[Any]):
         if labels != "fine" and found.variant is cifar.CIFAR10:
             raise ValueError(f"labels={labels!r} needs CIFAR-100, but these files are CIFAR-10")
         self._decoder = CifarDecoder(found, labels, pil, crop, flip, augment)
+        self._data: np.ndarray | None = None
         super().__init__(Plan.of(StoredSource(found.store, self._decoder)))
 
     @property
@@ -105,6 +107,42 @@ class CifarBinaryDataset(MapDataset[Any]):
         if len(labels) != self._plan.source.count:
             raise ValueError(f"expected {self._plan.source.count} labels, found {len(labels)}")
         self._decoder.listed = np.asarray(labels).tolist()
+
+    @property
+    def data(self) -> np.ndarray:
+        """Every image as it is stored, in one read-only uint8 array of `[N, 32, 32, 3]`, as in torchvision.
+
+        Example:
+            >>> np.ones((3, 3073), np.uint8).tofile("data_batch_1.bin")
+            >>> ttr.CifarBinaryDataset("data_batch_1.bin").data.mean(axis=(0, 1, 2))
+            array([1., 1., 1.])
+        """
+        if self._data is None:
+            source = self._plan.source
+            self._data = (
+                self._decoder.pixels(source.fetch(np.arange(source.count))).transpose(0, 2, 3, 1).copy()
+            )
+            self._data.flags.writeable = False
+        return self._data
+
+    @data.setter
+    def data(self, _: object) -> None:
+        raise ValueError(
+            "samples are read from the files, so data cannot be replaced; for a part use select(indices), "
+            "and for other pixels a transform or from_tensor_slices"
+        )
+
+    def __copy__(self) -> Self:
+        """The copy has labels of its own."""
+        twin = super().__copy__()
+        twin._decoder = copy.copy(self._decoder)
+        twin._decoder.listed = copy.copy(self._decoder.listed)
+        source = cast(StoredSource, self._plan.source)
+        twin._plan = Plan.of(StoredSource(source.container, twin._decoder))
+        return twin
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_data": None}
 
     def _own_plan(self) -> Plan:
         # Made on each use, since torchvision's users assign to these attributes.
