@@ -7,7 +7,7 @@ import warnings
 
 import numpy as np
 import pytest
-from support import ID, ids_of, resources, write, write_ids
+from support import ID, ids_of, resources, write, write_ids, write_mixed
 from torch.utils.data import DataLoader
 
 import torch_tfrecord as ttr
@@ -159,7 +159,7 @@ def test_a_gzip_file_changed_after_opening(change, tmp_path):
 @pytest.fixture
 def partly_bad(tmp_path):
     bad = {3: {"id": [1, 2]}, 4: b"\xff not an Example", 5: {"id": 0.5}, 6: {}, 7: {"id": "text"}}
-    return write(tmp_path / "data", [bad.get(n, {"id": n}) for n in range(21)])
+    return write_mixed(tmp_path / "data", [bad.get(n, {"id": n}) for n in range(21)])
 
 
 GOOD = [n for n in range(21) if n not in range(3, 8)]

@@ -302,3 +302,13 @@ def test_a_refused_record_gives_no_key_its_kind(tmp_path, engine):
         with pytest.raises(ttr.FeatureError, match="sample 3: feature 'x': expected integers"):
             writer.write({"x": "text"})
     assert plain(list(ttr.TFRecordDataset(writer.paths))) == [{"x": 1}, {"x": 2}]
+
+
+def test_the_engines_write_the_same_bytes_for_keys_of_any_length(tmp_path, monkeypatch):
+    record = {
+        "k" * length: value for length in range(95, 135) for value in [[-1, 0.5, 2**63 - 1][length % 3]]
+    }
+    features = {key: ttr.FixedLenFeature((), type(value).__name__) for key, value in record.items()}
+    found = [write(tmp_path / "data", [record] * 2, spec).read_bytes() for spec in (None, features)]
+    monkeypatch.setattr("torch_tfrecord._native.core", None)
+    assert found == [write(tmp_path / "data", [record] * 2).read_bytes()] * 2

@@ -4,7 +4,7 @@ import threading
 import numpy as np
 import pytest
 import torch
-from support import ID, ids_of, plain, resources, write, write_ids
+from support import ID, ids_of, plain, resources, write, write_ids, write_mixed
 from torch.utils.data import DataLoader, TensorDataset
 
 import torch_tfrecord as ttr
@@ -173,7 +173,7 @@ def test_batches_read_together_equal_those_read_alone(tmp_path, engine):
 
 
 def test_batches_before_a_bad_record_arrive(tmp_path, engine):
-    path, seen = write(tmp_path / "data", [{"id": "bad" if n == 13 else n} for n in range(50)]), []
+    path, seen = write_mixed(tmp_path / "data", [{"id": "bad" if n == 13 else n} for n in range(50)]), []
     with pytest.raises(ttr.FeatureError, match="record 13"):
         for batch in ttr.Loader(ttr.TFRecordDataset(path, ID), 4, num_threads=2):
             seen += ids_of([batch])

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from layouts import add_tfds_metadata
 from PIL import Image
-from support import ID, ids_of, write, write_ids
+from support import ID, ids_of, write, write_ids, write_mixed
 
 import torch_tfrecord as ttr
 from torch_tfrecord import tools
@@ -71,7 +71,7 @@ def test_inspect_tells_what_bytes_hold(tmp_path):
 
 
 def test_inspect_survives_a_key_of_mixed_kinds(tmp_path):
-    report = tools.inspect(write(tmp_path / "a", [{"id": 0, "x": 1}, {"id": 1, "x": "a"}]))
+    report = tools.inspect(write_mixed(tmp_path / "a", [{"id": 0, "x": 1}, {"id": 1, "x": "a"}]))
     assert report.features[1].kind == "bytes+int64" and ids_of(loaded(report.code)) == [0, 1]
 
 

@@ -1,6 +1,7 @@
 """Dtypes by name, and conversions that refuse to change a value."""
 
 import sys
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,12 @@ def numpy_dtype(name: str) -> np.dtype:
 
 
 def name_of(array: np.ndarray) -> str:
-    return array.dtype.names[0] if array.dtype.names else array.dtype.name
+    return _name_of(array.dtype)
+
+
+@lru_cache(256)  # NumPy works a dtype's name out anew each time, which takes microseconds.
+def _name_of(dtype: np.dtype) -> str:
+    return dtype.names[0] if dtype.names else dtype.name
 
 
 def is_tensor(value: Any) -> bool:

@@ -41,16 +41,16 @@ class Encoder:
         self._left_unset: set[str] = set()
         self._features = features
         self._specs = None if features is None else _SpecWriter(features)
-        self._quickly: Callable[[dict[str, object]], bytes | None] = lambda _: None
-        # The C core gives None for a sample that needs anything more than a look at its types and shapes.
+        self.quickly: Callable[[dict[str, object]], bytes | None] = lambda _: None
+        """The C core's `framed`. It gives None for a dict that needs more than a look at types and shapes."""
         if _native.core and features is None:
-            self._quickly = partial(_native.core.encode_known, self.kinds, _ARRAY_TYPES)
+            self.quickly = partial(_native.core.encode_known, self.kinds, _ARRAY_TYPES)
         elif _native.core and self._specs and (fields := self._specs.flat_fields):
-            self._quickly = partial(_native.core.encode_fields, fields)
+            self.quickly = partial(_native.core.encode_fields, fields)
 
     def framed(self, sample: object, number: int) -> bytes:
         """Errors name the sample by `number`."""
-        if type(sample) is dict and (encoded := self._quickly(sample)):
+        if type(sample) is dict and (encoded := self.quickly(sample)):
             return encoded
         if isinstance(sample, bytes | bytearray | memoryview):
             return frame(sample)
@@ -104,7 +104,7 @@ class Encoder:
                     features[key] = self._of_its_kind(key, features[key], new)
         else:
             features = _flat(sample, ())
-            if encoded := self._quickly(features):
+            if encoded := self.quickly(features):
                 return encoded
             features = {key: self._of_its_kind(key, value, new) for key, value in features.items()}
         encoded = frame_of(features, lists)

@@ -10,6 +10,7 @@ import io
 import sys
 from array import array as PackedArray
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -147,7 +148,7 @@ def fitted(array: np.ndarray, dtype: str) -> np.ndarray:
     result, lost = cast(array, dtype)
     advice = ""
     if lost is None and array.dtype.kind in "iu" and (floats := widened(result)).dtype.kind == "f":
-        lost = cast(floats, array.dtype.name)[1]
+        lost = cast(floats, name_of(array))[1]
         lost = floats.astype(array.dtype) != array if lost is None else lost
         advice = "; use an integer dtype, or write floats to have them rounded"
     if lost is None or not lost.any():
@@ -175,7 +176,7 @@ def channels_first(value: object, fits: Callable[[Shape], bool], array_layout: s
     """An image as `[C, H, W]`, the shape that `fits` judges.
 
     Where both layouts fit, a tensor is CHW and an array has `array_layout`. If that is None, or would give
-    the image hundreds of channels, it is refused. If neither fits, the caller explains that.
+    it hundreds of channels, the array is refused. If neither fits, the caller explains that.
     """
     first = array_of(value)
     if first.ndim != 3:
@@ -189,15 +190,18 @@ def channels_first(value: object, fits: Callable[[Shape], bool], array_layout: s
         return usual
     if not fits(usual.shape):
         return other
-    if layout and not len(usual) > _MOST_CHANNELS >= len(other):
+    if is_tensor(value) or (layout and not len(usual) > _MOST_CHANNELS >= len(other)):
         return usual
     raise FeatureError(
         f"expected an image with one layout, found the shape {first.shape}, which fits both CHW and HWC; "
-        "write a CHW tensor or a PIL image, and for raw pixels state the number of channels in the spec"
+        "write a CHW tensor or a PIL image"
     )
 
 
 def _from_sequence(items: Sequence[Any], of_image: Callable[["Image"], object]) -> np.ndarray:
+    if items and type(items[0]) is int:
+        with suppress(TypeError, OverflowError):  # This takes only integers, and is the quickest way.
+            return np.frombuffer(PackedArray("q", items), np.int64)
     types = set(map(type, items))
     if len(types) <= 1 and types <= _NUMBERS_OF_ONE_DTYPE:
         return np.array(items)

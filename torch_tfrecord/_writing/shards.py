@@ -74,7 +74,7 @@ class ShardWriter:
             raise ValueError(f"max_shard_bytes must be positive, found {max_shard_bytes}")
         self._max_shard_bytes, self._storage = max_shard_bytes, Storage(storage_options)
         if path.endswith(("/", os.sep)) or re.fullmatch("(s3a?|gc?s)://[^/]*", path):
-            raise IsADirectoryError(f"{path} is a folder; add the name of the file, or of the shards")
+            raise IsADirectoryError(f"{shown(path)} is a folder; add the name of the file, or of the shards")
         if is_url(path):
             from .._storage import remote
 

@@ -1,7 +1,6 @@
 """Writes TFRecord files."""
 
 import atexit
-import itertools
 import os
 import sys
 import threading
@@ -63,7 +62,7 @@ class TFRecordWriter:
     ) -> None:
         self.paths: list[str] = []
         """The files written, once closed."""
-        self._encode, self._numbers = Encoder(features).framed, itertools.count()
+        self._encoder, self._offered = Encoder(features), 0
         self._lock = threading.Lock()
         self._has_failed, self._owner = False, os.getpid()
         warn_of_unused_options(storage_options, path)
@@ -89,7 +88,10 @@ class TFRecordWriter:
             raise RuntimeError(_NOT_OURS)
         framed = None
         try:
-            framed = self._encode(record, next(self._numbers))
+            self._offered += 1
+            # Most records need nothing but the C core, and then a call in Python is a tenth of their cost.
+            framed = self._encoder.quickly(record) if type(record) is dict else None
+            framed = framed or self._encoder.framed(record, self._offered - 1)
             with self._lock:
                 if self._shards is None or self._has_failed:
                     raise ValueError("the writer is closed" + ", since a write failed" * self._has_failed)

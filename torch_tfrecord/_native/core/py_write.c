@@ -108,6 +108,39 @@ static bool put_feature(Vector *out, PyObject *value) {
     return ok;
 }
 
+/* The whole entry of a short key with one int64 or float, which is what tables are made of. Each of its lengths
+ * fits in a byte, so none has to be filled in later. For any other entry it writes nothing and returns 0. */
+static inline int put_number_entry(Vector *out, PyObject *key, PyObject *value, double most) {
+    uint8_t number[10];
+    size_t size;
+    int kind, overflow = 0;
+    if (PyLong_CheckExact(value)) {
+        kind = INT64;
+        size = write_varint(number, (uint64_t)PyLong_AsLongLongAndOverflow(value, &overflow));
+    } else if (PyFloat_CheckExact(value)) {
+        double wide = PyFloat_AsDouble(value);
+        if (!(fabs(wide) <= most)) return 0;
+        kind = FLOAT;
+        memcpy(number, &(float){(float)wide}, size = 4);
+    } else {
+        return 0;
+    }
+    Py_ssize_t length;
+    const char *text = overflow ? NULL : PyUnicode_AsUTF8AndSize(key, &length);
+    if (!text) return PyErr_Clear(), 0;
+    if (length > 100 || !vector_reserve(out, 128)) return 0;
+    const uint8_t before_key[] = {TAG(1, DELIMITED), (uint8_t)(length + size + 8), TAG(1, DELIMITED), (uint8_t)length};
+    const uint8_t after_key[] = {TAG(2, DELIMITED), (uint8_t)(size + 4), (uint8_t)TAG(kind, DELIMITED),
+                                 (uint8_t)(size + 2), TAG(1, DELIMITED), (uint8_t)size};
+    uint8_t *at = out->data + out->size;
+    memcpy(at, before_key, 4);
+    memcpy(at + 4, text, (size_t)length);
+    memcpy(at + 4 + length, after_key, 6);
+    memcpy(at + 10 + length, number, size);
+    out->size += 10 + (size_t)length + size;
+    return kind;
+}
+
 static bool put_steps(Vector *out, PyObject *steps) {
     bool ok = PyList_CheckExact(steps);
     size_t step;
@@ -175,17 +208,23 @@ PyObject *py_encode_known(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "O!O!O!", &PyDict_Type, &kinds, &PyTuple_Type, &array_types, &PyDict_Type, &sample))
         return NULL;
     Vector out = {0};
-    size_t map, entry, body;
+    size_t map = 0, entry = 0, body = 0;
     bool ok = begin_frame(&out) && begin_field(&out, 1, &map);
     for (Py_ssize_t at = 0; ok && PyDict_Next(sample, &at, &key, &value);) {
         if (value == Py_None) continue;
-        ok = PyUnicode_CheckExact(key) && is_unambiguous(value, array_types) && begin_field(&out, 1, &entry) &&
-             put_text(&out, 1, key) && begin_field(&out, 2, &body) && put_feature(&out, value);
-        if (ok && out.size > body) { /* An empty list has no kind. Anything else starts with its kind's tag. */
-            PyObject *kind = PyDict_GetItemWithError(kinds, key);
-            ok = kind && out.data[body] == TAG(PyLong_AsLong(kind), DELIMITED);
+        if (!(ok = PyUnicode_CheckExact(key))) break;
+        int kind = put_number_entry(&out, key, value, 0x1p24);
+        if (!kind) {
+            ok = is_unambiguous(value, array_types) && begin_field(&out, 1, &entry) && put_text(&out, 1, key) &&
+                 begin_field(&out, 2, &body) && put_feature(&out, value);
+            /* An empty list has no kind. Anything else starts with its kind's tag. */
+            if (ok && out.size > body) kind = out.data[body] >> 3;
+            ok = ok && end_field(&out, body) && end_field(&out, entry);
         }
-        ok = ok && end_field(&out, body) && end_field(&out, entry);
+        if (ok && kind) {
+            PyObject *known = PyDict_GetItemWithError(kinds, key);
+            ok = known && PyLong_AsLong(known) == kind;
+        }
     }
     return end_frame(&out, ok && end_field(&out, map));
 }
@@ -210,7 +249,7 @@ static bool put_field_value(Vector *out, PyObject *field, PyObject *given) {
     bool as_it_is = is_raw || PySequence_Contains(PyTuple_GetItem(field, PLAIN_TYPES), (PyObject *)Py_TYPE(given)) == 1;
     PyObject *value = as_it_is ? Py_NewRef(given) : PyObject_CallFunctionObjArgs(PyTuple_GetItem(field, ENCODE), given, NULL);
     bool ok = value != NULL;
-    if (ok && value != Py_None) {
+    if (ok && value != Py_None && !put_number_entry(out, PyTuple_GetItem(field, KEY), value, FLT_MAX)) {
         size_t entry, body, list;
         ok = begin_field(out, 1, &entry) && put_text(out, 1, PyTuple_GetItem(field, KEY)) && begin_field(out, 2, &body) &&
              (is_raw ? begin_field(out, BYTES, &list) && put_field(out, 1, array.buf, (size_t)array.len) && end_field(out, list)
