@@ -2,6 +2,7 @@ from . import augment as augment
 from . import compat as compat
 from . import proto as proto
 from . import tools as tools
+from ._base.faults import Location as Location
 from ._base.limits import Limits as Limits
 from ._base.pickling import rebuild as rebuild
 from ._batching.collate import Collate as Collate
@@ -12,6 +13,7 @@ from ._batching.images import decode_images as decode_images
 from ._batching.ragged import Ragged as Ragged
 from ._formats.tfrecord.sequential import read_records as read_records
 from ._media.images import CenterCrop as CenterCrop
+from ._media.images import Crop as Crop
 from ._media.images import Letterbox as Letterbox
 from ._media.images import RandomCrop as RandomCrop
 from ._media.images import RandomResizedCrop as RandomResizedCrop
@@ -33,6 +35,7 @@ from ._schema.raw_specs import RawFeature as RawFeature
 from ._schema.raw_specs import RawImageFeature as RawImageFeature
 from ._schema.raw_specs import TensorFeature as TensorFeature
 from ._schema.repeated_spec import RepeatedFeature as RepeatedFeature
+from ._schema.spec import Spec as Spec
 from ._storage.shard_cache import ShardCache as ShardCache
 from ._torch.datasets.arrays import from_tensor_slices as from_tensor_slices
 from ._torch.datasets.cifar import CifarBinaryDataset as CifarBinaryDataset

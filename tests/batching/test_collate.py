@@ -59,6 +59,63 @@ def test_statistics_for_another_range_are_refused():
         ttr.Collate(mean=MEAN, std=STD)(list(IMAGES))
 
 
+BYTE_STATISTICS = {"mean": (124, 116, 104), "std": (58, 57, 57)}
+
+
+@pytest.mark.parametrize(
+    ("images", "options", "is_right"),
+    [
+        (IMAGES / 255, {"scale": 1 / 255}, False),
+        (IMAGES / 255, BYTE_STATISTICS, False),
+        (NORMAL, {"scale": 1 / 255, "mean": MEAN, "std": STD}, False),
+        (IMAGES.float(), {"mean": MEAN, "std": STD}, False),
+        (IMAGES.int() * 257, {"mean": 0.5}, False),
+        (IMAGES / 255, {"mean": MEAN, "std": STD}, True),
+        (IMAGES.float(), {"scale": 1 / 255}, True),
+        (IMAGES / 50, {"scale": 1 / 255}, True),
+        (IMAGES * 0.0, {"scale": 1 / 255}, True),
+        (IMAGES / 255, {"scale": 2, "mean": 1}, True),
+        (IMAGES, BYTE_STATISTICS, True),
+        (IMAGES % 2, {"scale": 1, "mean": 0.5}, True),
+        (IMAGES, {"mean": 0, "std": 1}, True),
+    ],
+)
+def test_pixels_on_another_scale_are_refused(images, options, is_right):
+    if not is_right:
+        with pytest.raises(ValueError, match="scale"):
+            ttr.Collate(**options)(list(images))
+        return
+    mean, std = (
+        torch.tensor(options.get(name, n)).reshape(-1, 1, 1) for n, name in enumerate(["mean", "std"])
+    )
+    expected = (images.float() * options.get("scale", 1) - mean) / std
+    torch.testing.assert_close(ttr.Collate(**options)(list(images)), expected)
+
+
+@pytest.mark.parametrize("make", [ttr.Loader, DataLoader])
+def test_masks_keep_their_numbers(make, tmp_path):
+    stored = {"rgb": ttr.ImageFeature(), "grey": ttr.ImageFeature(mode="L")}
+    path = write(tmp_path / "data", [{"rgb": IMAGES[0], "grey": IMAGES[0, :1] % 3}] * 2, stored)
+
+    def batch(**features):
+        dataset = ttr.TFRecordDataset(path, features).as_tuple()
+        return next(iter(make(dataset, 2, collate_fn=ttr.Collate("NHWC", scale=1 / 255))))
+
+    grey, as_it_is = (ttr.ImageFeature((5, 7), mode=mode, key="grey") for mode in ("L", None))
+    photo, classes, labels, depth = batch(
+        rgb=stored["rgb"], x=as_it_is, y=ttr.MaskFeature(key="grey"), z=grey
+    )
+    assert (
+        classes.shape == (2, 5, 7, 1)
+        and classes.max() == labels[0].max() == 2
+        and classes.dtype == torch.uint8
+    )
+    assert photo[0].max() <= 1 and depth.max() < 0.01 and batch(x=as_it_is)[0].max() < 0.01
+    for unclear in {"rgb": stored["rgb"], "mask": grey}, {"x": as_it_is, "y": as_it_is}:
+        with pytest.raises(ValueError, match="images="):
+            batch(**unclear)
+
+
 def test_image_fields_are_never_guessed():
     pairs = list(zip(IMAGES, IMAGES))
     for samples in pairs, [{"x": torch.zeros(4)}], [torch.zeros(32, 32, 3)]:

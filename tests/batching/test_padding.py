@@ -72,6 +72,19 @@ def test_steps_and_their_values_have_a_pad_each(tmp_path):
         list(ttr.TFRecordDataset(data.files, {"x": short}))
 
 
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_the_end_of_a_long_row_can_be_kept(tmp_path, side):
+    pad = ttr.Pad(-1, length=2, truncate=True, keep="last", side=side, mask="own")
+    expected = [[2, 3], [-1, -1], [-1, 4] if side == "left" else [4, -1]]
+    found = every_way(dataset(tmp_path, ttr.VarLenFeature("int64", pad=pad)))
+    assert found == [{"x": expected, "own": (np.array(expected) > 0).tolist()}] * 4
+    words = ttr.VarLenFeature("str", pad=ttr.Pad("", length=1, truncate=True, keep="last"))
+    data = dataset(tmp_path, words, [["a", "b"], []])
+    assert list(data.batch(2)) == list(data.map(dict).batch(2)) == [{"x": [["b"], [""]]}]
+    with pytest.raises(ValueError, match="truncate=True"):
+        ttr.Pad(length=2, keep="last")
+
+
 def test_text(tmp_path):
     spec = ttr.VarLenFeature("str", pad=ttr.Pad(b"-", length=2, truncate=True, side="left", mask="own"))
     (batch,) = dataset(tmp_path, spec, [["a", "b", "c"], ["d"]]).batch(2)

@@ -3,6 +3,7 @@
 import copy
 import json
 import pickle
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -57,6 +58,38 @@ def test_a_filter_sees_a_whole_dict(use, dataset):
     seen = []
     assert not list(dataset.take(3).filter(lambda sample: seen.append(use(sample))).batch(2))
     assert plain(seen) == plain([use(sample) for sample in dataset.take(3)])
+
+
+def test_a_filter_that_hands_its_sample_on_gets_a_plain_dict(dataset):
+    texts, kinds = dataset.take(4).with_features({"id": ID["id"], "group/text": ttr.VarLenFeature("str")}), []
+
+    def has_text(sample):
+        kinds.append(type(sample))
+        return '"a"' in json.dumps(sample, default=str)
+
+    assert [batch["id"].tolist() for batch in texts.filter(has_text).batch(4)] == [[1, 2, 3]]
+    assert kinds == [dict] * 4
+
+
+class Above:
+    def __call__(self, sample):
+        return sample["id"] > 5
+
+
+KEY = "id"
+LOOK_UPS = [
+    lambda s: s["id"] > 5,
+    lambda s: s[KEY] > 5 and "raw" in s and s.get("none") is None,
+    lambda s: all(s[key] > 5 for key in ["id"]),
+    partial(lambda least, s: s["id"] > least, 5),
+    Above(),
+]
+
+
+@pytest.mark.parametrize("keep", LOOK_UPS)
+def test_a_filter_that_only_looks_fields_up_pays_for_no_others(keep, dataset, monkeypatch):
+    monkeypatch.setattr("torch_tfrecord._batching.samples._values", None)
+    assert [batch["id"].tolist() for batch in dataset.take(8).filter(keep).batch(4)] == [[6, 7]]
 
 
 def test_what_a_filter_changes_arrives(dataset):

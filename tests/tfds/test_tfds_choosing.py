@@ -73,3 +73,26 @@ def test_a_custom_class_is_never_imported_and_can_be_left_out(tmp_path):
     assert plain(list(ttr.load_tfds(tmp_path, features={"odd": None}))) == [{"id": 1}]
     dataset = ttr.load_tfds(tmp_path, features={"odd": ttr.FixedLenFeature((), "int64")})
     assert plain(list(dataset)) == [{"id": 1, "odd": 2}]
+
+
+@pytest.mark.parametrize("name", ["steps/wrist", "steps/observation/wrist_image"])
+@pytest.mark.parametrize("action", [True, False])
+def test_a_camera_that_the_dataset_lacks_is_black_at_every_step(tmp_path, engine, name, action):
+    red = png(np.full((4, 4, 3), (255, 0, 0), np.uint8))
+    step = group(
+        observation=group(image=image((4, 4, 3))), **{"action": tensor((7,), "float32")} if action else {}
+    )
+    records = [{"steps/observation/image": [red] * n, "steps/action": [0.5] * 7 * n, "id": n} for n in (2, 3)]
+    folder = make(tmp_path, group(steps=sequence(step), id=tensor()), records)
+    wrist = ttr.ImageFeature(4, key="steps/observation/wrist_image", missing="zeros")
+    seen = {"steps/observation/image": ttr.ImageFeature(4, missing="zeros")}
+    episodes = ttr.load_tfds(
+        folder, features=[{name: wrist, "goal": ttr.ImageFeature(2, missing="zeros")}, seen]
+    )
+    for count, sample in zip((2, 3), map(flat, episodes), strict=True):
+        assert sample[name].shape == (count, 3, 4, 4) and sample["goal"].shape == (3, 2, 2)
+        assert not sample[name].any() and sample["steps/observation/image"][:, 0].all()
+    (batch,) = episodes.windows({"steps": [-1, 0]}).batch(5)
+    assert flat(batch)[name].shape == (5, 2, 3, 4, 4) and not flat(batch)[name].any()
+    with pytest.raises(ttr.FeatureError, match="expected"):
+        ttr.load_tfds(folder, features={name: ttr.ImageFeature(4, key="steps/observation/wrist_image")})

@@ -54,8 +54,11 @@ def test_bad_splits(numbered, split, message):
 def test_a_slice_needs_only_its_own_shards(numbered):
     shard(numbered, "train", 3, 4).unlink()
     assert ids_of(ttr.load_tfds(numbered, "train[:30]")) == list(range(30))
-    with pytest.raises(FileNotFoundError, match="00003-of-00004"):
+    with pytest.raises(FileNotFoundError, match=r"00003-of-00004.* 1 of the 4 .*train\[0:3shard\]"):
         ttr.load_tfds(numbered)
+    assert ttr.load_tfds(numbered, "train[0:3shard]").num_records < 50
+    with pytest.raises(FileNotFoundError, match=r"dataset_info\.json lists"):
+        ttr.tools.inspect(numbered)
 
 
 def test_a_shard_that_lost_records(numbered):
@@ -72,3 +75,10 @@ def test_a_shard_that_lost_records(numbered):
 def test_workers_share_a_slice(numbered):
     loader = DataLoader(ttr.load_tfds(numbered, "train[5:45]").shuffle(), 4, num_workers=2)
     assert sorted(ids_of(loader)) == list(range(5, 45))
+
+
+def test_a_slice_that_rounds_to_nothing_is_alike_from_either_end(numbered):
+    for split in "train[-0.5%:]", "train[99.5%:]":
+        with pytest.raises(ValueError, match="holds no records"):
+            ttr.load_tfds(numbered, split)
+    assert ttr.load_tfds(numbered, "train[:-0.5%]").num_records == 50

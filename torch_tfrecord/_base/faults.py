@@ -13,7 +13,18 @@ def warn(message: str, stacklevel: int = 1) -> None:
 
 
 class Location(NamedTuple):
-    """Where a record lies. `record` counts from 0 in its file; `offset` counts uncompressed bytes."""
+    """Where a record lies, as `dataset.locate` gives it.
+
+    Args:
+        path: Its file.
+        record: Its number in that file, from 0.
+        offset: Where it begins there, in uncompressed bytes.
+
+    Example:
+        >>> where: ttr.Location = ttr.TFRecordDataset("data.tfrecord").locate(0)
+        >>> where.record, where.offset
+        (0, 0)
+    """
 
     path: str
     record: int

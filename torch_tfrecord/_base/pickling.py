@@ -12,7 +12,7 @@ from typing import Any
 _PACKAGE = "torch_tfrecord"
 _INNER = {
     "_batching.pixels": ["PixelFormat"],
-    "_schema.tfds.images": ["ShapedImage"],
+    "_schema.tfds.images": ["AbsentImage", "ShapedImage"],
     "_schema.tfds.sequences": ["Sequence"],
     "_schema.tfds.tensors": ["EncodedTensor", "FixedLenFloat64", "InnerVarLen", "VarLenFloat64"],
 }

@@ -7,8 +7,9 @@ import numpy as np
 
 from .._base.faults import RowFault
 from .._base.limits import DEFAULT_LIMITS, Limits
-from .._schema.first_look import KeySearch
-from .._schema.parser import Parser, Payloads
+from .._formats.record_spans import Frames
+from .._schema.first_look import KeySearch, settled
+from .._schema.parser import Parser
 from .._schema.slots import Context
 from .._schema.spec import Features
 from ..errors import LimitError
@@ -45,8 +46,9 @@ def parse_examples(
         raise TypeError(f"features must map names to specs, found {features!r}")
     if not isinstance(collate_fn, Collate | None):
         raise TypeError(f"collate_fn must be a Collate, found {collate_fn!r}")
-    records = Payloads([each if type(each) is bytes else _as_bytes(each) for each in payloads])
-    parser, keys = Parser(features), None
+    listed = [each if type(each) is bytes else _as_bytes(each) for each in payloads]
+    records, keys = Frames.of(listed, limits), None
+    parser = Parser(settled(features, lambda count: listed[:count]))
     if parser.is_random:
         if rng is None:
             raise ValueError("a spec has a random crop or flip, so pass rng=, a numpy.random.Generator")

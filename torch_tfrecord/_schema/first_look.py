@@ -2,7 +2,7 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 
 from .._base.concurrency import stop_if_abandoned
 from .._base.faults import RowFault
+from .._base.limits import DEFAULT_LIMITS
 from .._formats.container import Container
 from .._formats.record_spans import Frames
 from .._media.audio import header_of
@@ -18,8 +19,10 @@ from .._order.permutation import permute
 from ..errors import FeatureError, FormatError, TFRecordError
 from .audio_spec import AudioFeature
 from .infer import sound_payloads
-from .parser import Payloads
-from .slots import Slot
+from .mask_spec import MaskFeature
+from .parser import SlotReader
+from .raw_specs import RawImageFeature, is_whole
+from .slots import Kind, Slot
 from .spec import Features, Spec
 
 _FIRST_RECORDS = 5
@@ -37,37 +40,51 @@ _Key = tuple[str, bool]
 """A stored name, and whether it is that of a feature list."""
 
 
-def settled(features: Features, container: Container, prefix: str = "") -> dict[str, Any]:
-    """A copy, in which each `AudioFeature` without a rate has that of the first records."""
+def settled(features: Features, first_payloads: Callable[[int], list[bytes]], prefix: str = "") -> dict:
+    """A copy, with what the first records say of the rate of audio and of how raw pixels are stored."""
     return {
-        name: settled(spec, container, f"{prefix}{name}/")
+        name: settled(spec, first_payloads, f"{prefix}{name}/")
         if isinstance(spec, Mapping)
-        else _settled_spec(spec, f"{prefix}{name}", container)
+        else _settled_spec(spec, f"{prefix}{name}", first_payloads)
         for name, spec in features.items()
     }
 
 
-def _settled_spec(spec: Spec, name: str, container: Container) -> Spec:
+def first_payloads_of(container: Container, count: int) -> list[bytes]:
+    found = [payload for _, payload in sound_payloads(container, np.arange(min(container.count, count)))]
+    container.close()
+    return found
+
+
+def _settled_spec(spec: Spec, name: str, first_payloads: Callable[[int], list[bytes]]) -> Spec:
     item = spec._item if isinstance(spec, Spec) else None
     if isinstance(item, AudioFeature) and item.sample_rate is None:
         rates: Counter[int] = Counter()
-        for feature in _first_features(spec._slots(spec._stored_key(name))[0], container):
-            with suppress(TFRecordError, IndexError):  # Reading reports a bad file, with its place.
-                rates[header_of(memoryview(feature.bytes_list.value[0])).sample_rate] += 1
-        if rates:
-            return _with_item(spec, replace(item, sample_rate=rates.most_common(1)[0][0]))
+        for payload in first_payloads(_FIRST_RECORDS):
+            with suppress(TFRecordError):  # Reading reports a bad file, with its place.
+                rates.update(
+                    header_of(file).sample_rate for file in (_strings(spec, name, payload) or [])[:1]
+                )
+        return _with_item(spec, replace(item, sample_rate=rates.most_common(1)[0][0])) if rates else spec
+    if isinstance(item, RawImageFeature | MaskFeature) and not item.stored and is_whole(item.shape or [0]):
+        reads_bytes = item._slots("")[0].kind == Kind.BYTES
+        for payload in first_payloads(1):
+            strings = _strings(spec, name, payload)
+            if strings is None if reads_bytes else strings:
+                return _with_item(spec, replace(item, stored="list" if reads_bytes else "bytes"))
     return spec
 
 
-def _first_features(slot: Slot, container: Container) -> Iterator[Any]:
-    """The Feature messages that the first few records have under this key."""
-    from .portable import split_record
-
-    for _, payload in sound_payloads(container, np.arange(min(container.count, _FIRST_RECORDS))):
-        with suppress(FormatError, KeyError):
-            found = split_record(payload)[slot.is_list][slot.key]
-            yield from found.feature[:1] if slot.is_list else [found]
-    container.close()
+def _strings(spec: Spec, name: str, payload: bytes) -> list[memoryview] | None:
+    """The bytes values that a record has under the spec's key. None if it has numbers there."""
+    slot = spec._slots(spec._stored_key(name))[0]
+    try:
+        (values,) = SlotReader([Slot(slot.key, Kind.BYTES, is_list=slot.is_list)]).read(
+            Frames.of([payload], DEFAULT_LIMITS)
+        )
+    except RowFault as fault:
+        return None if isinstance(fault.error, FeatureError) else []
+    return values.strings.views()
 
 
 def _with_item(spec: Any, item: Spec) -> Spec:
@@ -100,7 +117,7 @@ class KeySearch:
     def __bool__(self) -> bool:
         return bool(self._unseen)
 
-    def check(self, parsed: list[Any], frames: Frames | Payloads) -> None:
+    def check(self, parsed: list[Any], frames: Frames) -> None:
         """Takes each batch's results for the slots."""
         self._batches, self._records = self._batches + 1, self._records + len(frames)
         unseen = {n: slot for n, slot in self._unseen.items() if _found_nothing(slot, parsed[n])}

@@ -28,7 +28,7 @@ from .._media.images import (
     plan_geometry,
     to_pil,
 )
-from .._media.images.crops import refuse_border, with_border_allowed
+from .._media.images.crops import CROPS, refuse_border, with_border_allowed
 from ..errors import FeatureError, TFRecordError
 from .columns import Column
 from .dtypes import is_tensor
@@ -237,6 +237,6 @@ def checked_names(argument: str, names: str | Sequence[str]) -> tuple[str, ...]:
 
 
 def is_random(crop: Crop | None, flip: bool, augment: Augment) -> bool:
-    if not isinstance(crop, Crop | None):
+    if crop is not None and not isinstance(crop, CROPS):
         raise TypeError(f"crop must be one of ours, such as RandomResizedCrop or CenterCrop, found {crop!r}")
     return bool(flip or augment or (crop and not isinstance(crop, CenterCrop | Letterbox)))

@@ -125,7 +125,7 @@ def survey(store: RecordStore, names: Sequence[str] | None = None, *, lenient: b
         try:
             found.add(payload)
         except (FormatError, FeatureError) as error:
-            first_error = first_error or RowFault(0, error).located(store.catalog.locate(record_id))
+            first_error = first_error or RowFault(0, error).located(store.locate(record_id))
             if not lenient:
                 break
     if first_error and not (lenient and found.records):

@@ -44,7 +44,15 @@ class Links:
         for name, item in items.items():
             if isinstance(item, ImageFeature) and not item.pil and name not in unseen:
                 slots = tuple(specs[name]._slots(specs[name]._stored_key(name)))
-                decoded_as = type(specs[name]), slots, item.mode, item.fast, item.missing, item.exif
+                decoded_as = (
+                    type(getattr(specs[name], "item", None)),
+                    type(specs[name]),
+                    slots,
+                    item.mode,
+                    item.fast,
+                    item.missing,
+                    item.exif,
+                )
                 alike.setdefault(decoded_as, []).append(name)
         self._alike = [names for names in alike.values() if len(names) > 1]
         self._added = {
@@ -90,9 +98,9 @@ class Links:
         shape = image._type.shape or getattr(image, "size", None) or (-1, -1)
         if -1 not in shape[-2:]:
             return _around(outer, depth, FieldType(outer.dtype, (*shape[:-3], *shape[-2:]), "mask"))
-        if depth <= self._depth(image_name):
-            return outer
-        return _around(outer, depth - 1, FieldType(outer.dtype, (-1, -1, -1), "mask"))  # `_stacked_by_image`
+        # Under `_stacked_by_image`, the innermost sequence is the first axis of one array.
+        stacks = int(depth > self._depth(image_name))
+        return _around(outer, depth - stacks, FieldType(outer.dtype, (-1,) * (2 + stacks), "mask"))
 
     def _checked_image(self, name: str, follower: Any) -> str:
         image: Any = self._items.get(follower.follows)

@@ -9,7 +9,7 @@ import numpy as np
 from .. import _native
 from .._base import buffers
 from .._base.faults import RowFault
-from .._formats.record_spans import Frames, make_spans
+from .._formats.record_spans import Frames
 from .columns import Columns, Groups
 from .links import Links
 from .slots import KIND_DTYPES, ByteStrings, Context, Kind, Slot, Values, about, densify, in_part
@@ -18,32 +18,78 @@ from .spec import Features, leaves
 _GROUP_BYTES = 2 << 20
 
 
-class Payloads:
-    """Serialised records that are in memory and have no framing, in place of `Frames`."""
-
-    def __init__(self, payloads: list[bytes]) -> None:
-        sizes = np.fromiter(map(len, payloads), np.int64, len(payloads))
-        self.native_holders = payloads
-        self.spans = make_spans(np.arange(len(sizes)), np.zeros_like(sizes), sizes)
-
-    def __len__(self) -> int:
-        return len(self.spans)
-
-    def __getitem__(self, rows: slice) -> "Payloads":
-        return Payloads(self.native_holders[rows])
-
-    def payloads(self) -> list[bytes]:
-        return self.native_holders
-
-
-KeyCheck = Callable[[list, Frames | Payloads], None]
+KeyCheck = Callable[[list, Frames], None]
 """Sees the result for each slot, and the records."""
 
 
-class Parser:
-    """A spec, compiled once. With `is_closed`, a key that the spec lacks is a fault. With `is_inferred`,
-    so are integers for float32, since nobody chose to have them rounded. The images that `unseen` names
-    are read only for the fields that follow them."""
+class SlotReader:
+    """Reads the values of some stored keys. With `is_closed`, any other key is a fault."""
+
+    def __init__(self, slots: list[Slot], is_closed: bool = False) -> None:
+        self.slots, self._is_closed = slots, is_closed
+        self.dense_bytes = sum(s.dense.row_bytes for s in slots if s.dense and _has_known_size(s))
+        """Of one record's features of a fixed size."""
+        self._ragged = [number for number, slot in enumerate(slots) if not _has_known_size(slot)]
+        self._compiled: object = None
+
+    def read(self, frames: Frames) -> list[Any]:
+        """The result for each slot. A bad record raises `RowFault`."""
+        parsed = self._parse_natively(frames) if _native.core else None
+        return self._parse_portably(frames) if parsed is None else parsed
+
+    def _parse_natively(self, frames: Frames) -> list[Any] | None:
+        if self._compiled is None:
+            self._compiled = _native.core.compile(tuple(map(_native_slot, self.slots)), self._is_closed)
+        rows = len(frames)
+        # A wrong shape must be reported, not allocated: a value takes at least an eighth of its size.
+        if self.dense_bytes * rows > 1 << 28 and self.dense_bytes * rows > 8 * frames.spans[:, 2].sum():
+            return None
+        empty = np.empty if self.dense_bytes * rows < buffers.SMALLEST_POOLED else buffers.empty
+        parsed: list[Any] = [
+            empty((rows, *slot.dense.shape), slot.dense.dtype) if slot.dense and not slot.is_list else None
+            for slot in self.slots
+        ]
+        ragged = _native.core.parse(
+            self._compiled, frames.native_holders, frames.spans, parsed, frames.is_framed
+        )
+        if ragged is None:
+            return None
+        for number, arrays in zip(self._ragged, ragged):
+            parsed[number] = _wrapped(self.slots[number], *arrays)
+        return parsed
+
+    def _parse_portably(self, frames: Frames) -> list[Any]:
+        """Python copies each record several times, which is cheap only while the copies stay in the cache."""
+        rows = len(frames)
+        step = max(1, _GROUP_BYTES * rows // max(1, int(frames.spans[:, 2].sum())))
+        if self._ragged or rows <= step:
+            return self._parse_group(frames)
+        parsed: list[Any] = []
+        for start in range(0, rows, step):
+            try:
+                group = self._parse_group(frames[start : start + step])
+            except RowFault as fault:
+                raise RowFault(start + fault.row, fault.error) from None
+            parsed = parsed or [buffers.empty((rows, *part.shape[1:]), part.dtype) for part in group]
+            for column, part in zip(parsed, group):
+                column[start : start + step] = part
+        return parsed
+
+    def _parse_group(self, frames: Frames) -> list[Any]:
+        from . import portable
+
+        parsed: list[Any] = portable.parse(self.slots, frames.payloads(), self._is_closed)
+        for number, slot in enumerate(self.slots):
+            try:
+                parsed[number] = _densified(slot, parsed[number]) if slot.dense else parsed[number]
+            except RowFault as fault:
+                raise about(slot.key, fault) from None
+        return parsed
+
+
+class Parser(SlotReader):
+    """A spec, compiled once. With `is_inferred`, integers for float32 are a fault, since nobody chose to
+    have them rounded. The images that `unseen` names are read only for the fields that follow them."""
 
     def __init__(
         self,
@@ -52,31 +98,25 @@ class Parser:
         is_inferred: bool = False,
         unseen: tuple[str, ...] = (),
     ) -> None:
-        self.features, self._is_closed, self._is_inferred = features, is_closed, is_inferred
-        self.slots: list[Slot] = []
-        self._leaves = []
-        self._links = Links(features, unseen)
+        self.features, self._is_inferred, self._links = features, is_inferred, Links(features, unseen)
         self.schema = self._links.schema
+        slots: list[Slot] = []
+        self._leaves = []
         for path, spec in leaves(features):
-            first, key = len(self.slots), spec._stored_key("/".join(path))
-            self.slots += [replace(slot, is_exact=is_inferred) for slot in spec._slots(key)]
-            is_direct = self.slots[first].is_column and _has_known_size(self.slots[first])
-            self._leaves.append((path, None if is_direct else spec, first, len(self.slots)))
+            first, key = len(slots), spec._stored_key("/".join(path))
+            slots += [replace(slot, is_exact=is_inferred) for slot in spec._slots(key)]
+            is_direct = slots[first].is_column and _has_known_size(slots[first])
+            self._leaves.append((path, None if is_direct else spec, first, len(slots)))
+        super().__init__(slots, is_closed)
         self.is_random = any(spec._is_random for _, spec in leaves(features))
         self.only_copies = all(spec._only_copies for _, spec in leaves(features))
-        self.dense_bytes = sum(s.dense.row_bytes for s in self.slots if s.dense and _has_known_size(s))
-        """Of one record's features of a fixed size."""
-        self._ragged = [number for number, slot in enumerate(self.slots) if not _has_known_size(slot)]
-        self._compiled: object = None
 
     def __reduce__(self) -> tuple[type, tuple]:
         return Parser, (self.features, self._is_closed, self._is_inferred, self._links.unseen)
 
-    def parse(self, frames: Frames | Payloads, context: Context, check: KeyCheck | None = None) -> Columns:
+    def parse(self, frames: Frames, context: Context, check: KeyCheck | None = None) -> Columns:
         """Reads, checks and decodes. A bad record raises `RowFault`."""
-        parsed = self._parse_natively(frames) if _native.core else None
-        if parsed is None:
-            parsed = self._parse_portably(frames)
+        parsed = self.read(frames)
         columns = self._decoded(parsed, context)
         if check:
             check(parsed, frames)
@@ -99,54 +139,6 @@ class Parser:
                     parent = parent.setdefault(name, {})
             parent[path[-1]] = column
         return columns
-
-    def _parse_natively(self, frames: Frames | Payloads) -> list[Any] | None:
-        if self._compiled is None:
-            self._compiled = _native.core.compile(tuple(map(_native_slot, self.slots)), self._is_closed)
-        rows = len(frames)
-        # A wrong shape must be reported, not allocated: a value takes at least an eighth of its size.
-        if self.dense_bytes * rows > 1 << 28 and self.dense_bytes * rows > 8 * frames.spans[:, 2].sum():
-            return None
-        empty = np.empty if self.dense_bytes * rows < buffers.SMALLEST_POOLED else buffers.empty
-        parsed: list[Any] = [
-            empty((rows, *slot.dense.shape), slot.dense.dtype) if slot.dense and not slot.is_list else None
-            for slot in self.slots
-        ]
-        is_framed = not isinstance(frames, Payloads)
-        ragged = _native.core.parse(self._compiled, frames.native_holders, frames.spans, parsed, is_framed)
-        if ragged is None:
-            return None
-        for number, arrays in zip(self._ragged, ragged):
-            parsed[number] = _wrapped(self.slots[number], *arrays)
-        return parsed
-
-    def _parse_portably(self, frames: Frames | Payloads) -> list[Any]:
-        """Python copies each record several times, which is cheap only while the copies stay in the cache."""
-        rows = len(frames)
-        step = max(1, _GROUP_BYTES * rows // max(1, int(frames.spans[:, 2].sum())))
-        if self._ragged or rows <= step:
-            return self._parse_group(frames)
-        parsed: list[Any] = []
-        for start in range(0, rows, step):
-            try:
-                group = self._parse_group(frames[start : start + step])
-            except RowFault as fault:
-                raise RowFault(start + fault.row, fault.error) from None
-            parsed = parsed or [buffers.empty((rows, *part.shape[1:]), part.dtype) for part in group]
-            for column, part in zip(parsed, group):
-                column[start : start + step] = part
-        return parsed
-
-    def _parse_group(self, frames: Frames | Payloads) -> list[Any]:
-        from . import portable
-
-        parsed: list[Any] = portable.parse(self.slots, frames.payloads(), self._is_closed)
-        for number, slot in enumerate(self.slots):
-            try:
-                parsed[number] = _densified(slot, parsed[number]) if slot.dense else parsed[number]
-            except RowFault as fault:
-                raise about(slot.key, fault) from None
-        return parsed
 
 
 def _has_known_size(slot: Slot) -> bool:

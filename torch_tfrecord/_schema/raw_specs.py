@@ -3,11 +3,12 @@
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 
+from .._base import buffers
 from .._base.faults import RowFault
 from .._media.images import (
     Augment,
@@ -24,6 +25,7 @@ from .columns import Column
 from .dtypes import TEXT, dtype_name, numpy_dtype
 from .field_type import FieldType
 from .image_spec import checked_names, checked_size, is_random
+from .list_specs import FixedLenFeature
 from .slots import Context, Dense, Kind, Slot, wrong_size
 from .spec import Spec, checked_shape, fits
 from .tensor_proto import parse_tensor, serialize_tensor
@@ -58,7 +60,7 @@ class RawFeature(Spec):
             raise ValueError(f"raw bytes need a numeric dtype; use FixedLenFeature((), {self.dtype!r})")
 
     def _slots(self, key: str) -> list[Slot]:
-        if all(isinstance(size, int) and size > 0 for size in self.shape):
+        if is_whole(self.shape):
             return [Slot(key, Kind.BYTES, Dense(self.shape, numpy_dtype(self.dtype)))]
         sizes = [
             Slot(name, Kind.INT64, Dense((), np.dtype(np.int64)), is_shared=True)
@@ -89,7 +91,7 @@ class RawFeature(Spec):
         return self._stored(value, {}).tobytes()
 
     @property
-    def _stored_as_is(self) -> tuple[type, str, tuple[int, ...]]:
+    def _stored_as_is(self) -> tuple[type, str, tuple[int, ...]] | None:
         return np.ndarray, np.empty(0, numpy_dtype(self.dtype)).data.format, self.shape
 
     def _write(self, key: str, value: Any, features: dict[str, Any], lists: dict[str, Any]) -> None:
@@ -136,18 +138,21 @@ class RawFeature(Spec):
 
 @dataclass(frozen=True, repr=False, init=False)
 class RawImageFeature(RawFeature):
-    """An image stored as raw pixels. Samples are CHW.
+    """An image stored as raw pixels: bytes, or a list of floats or integers. Samples are CHW.
 
     Args:
-        shape: The stored shape, as in `RawFeature`: three sizes, or two for grey.
+        shape: The stored shape, as in `RawFeature`: three sizes, or two for grey and for each band.
         layout: The stored layout, "HWC" or "CHW".
-        dtype: The stored dtype.
+        dtype: The dtype of the samples, and of stored bytes.
         size: The output's `(height, width)`, or one number for both. By default it is the stored size.
         crop: As in `ImageFeature`.
         flip: Whether half the images are mirrored, left to right.
         augment: As in `ImageFeature`, for uint8 images of one or three channels.
         unmoved: As in `ImageFeature`.
-        key: The stored name, where it differs from the field's.
+        stored: "bytes" or "list". By default a dataset's first record decides, and the writer stores one key
+            as bytes and bands as lists. A list needs a `shape` of numbers.
+        key: The stored name, where it differs from the field's. A list of names reads one band from each, as
+            Earth Engine exports them.
 
     Example:
         >>> features = {"image": ttr.RawImageFeature((4, 6, 3))}
@@ -165,6 +170,9 @@ class RawImageFeature(RawFeature):
     flip: bool = False
     augment: Augment = ()
     unmoved: Sequence[str] = ()
+    stored: str | None = None
+    _plane = cast(Spec, None)
+    """Reads one stored key."""
 
     def __init__(
         self,
@@ -177,21 +185,39 @@ class RawImageFeature(RawFeature):
         flip: bool = False,
         augment: Augment = (),
         unmoved: Sequence[str] = (),
-        key: str | None = None,
+        stored: str | None = None,
+        key: str | Sequence[str] | None = None,
     ) -> None:
-        super().__init__(shape, dtype, key=key)
+        super().__init__(shape, dtype, key=key if isinstance(key, str | None) else checked_names("key", key))
+        if stored not in (None, "bytes", "list"):
+            raise ValueError(f'stored must be "bytes" or "list", found {stored!r}')
+        if self.key == () or (self._bands and not (len(self.shape) == 2 and is_whole(self.shape))):
+            raise ValueError(f"a list of keys needs the (height, width) of each band, found {shape!r}")
+        if stored == "list" and not is_whole(self.shape):
+            raise ValueError(f"a list of pixels needs a shape of numbers, found {shape!r}")
+        is_list = stored == "list" or (stored is None and bool(self._bands))
+        self._set(stored=stored, _plane=(FixedLenFeature if is_list else RawFeature)(self.shape, self.dtype))
         if layout not in ("HWC", "CHW") or len(self.shape) not in (2, 3):
             raise ValueError(
                 f'expected a 3-D or grey 2-D shape and "HWC" or "CHW", found {shape!r} and {layout!r}'
             )
         if augment and self.dtype != "uint8":
             raise ValueError(f"augment= needs uint8 pixels, found {self.dtype}")
-        channels = 1 if len(self.shape) == 2 else self.shape[0 if layout == "CHW" else 2]
+        channels = len(self._bands) or 1 if len(self.shape) == 2 else self.shape[0 if layout == "CHW" else 2]
         augment = checked_augment(augment, channels if isinstance(channels, int) and channels >= 0 else None)
         self._set(layout=layout, size=checked_size(size), crop=crop, flip=flip, augment=augment)
         self._set(_is_random=is_random(crop, flip, augment), _only_copies=size is None and not augment)
         self._set(unmoved=checked_names("unmoved", unmoved))
         refuse_border(crop, self.size or _stated_size(self.shape, layout))
+
+    @property
+    def _bands(self) -> tuple[str, ...]:
+        return self.key if isinstance(self.key, tuple) else ()
+
+    def _slots(self, key: str) -> list[Slot]:
+        return [
+            replace(slot, is_column=False) for own in self._bands or [key] for slot in self._plane._slots(own)
+        ]
 
     @classmethod
     def _upgraded(cls, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -199,7 +225,11 @@ class RawImageFeature(RawFeature):
         return arguments | {"crop": with_border_allowed(arguments.get("crop"), size)}
 
     def _decode(self, parsed: list[Any], context: Context) -> Column:
-        stored = super()._decode(parsed, context)
+        if self._bands:
+            stored = buffers.empty((len(parsed[0]), len(self._bands), *self.shape), numpy_dtype(self.dtype))
+            np.stack([self._plane._decode([band], context) for band in parsed], axis=1, out=stored)
+        else:
+            stored = self._plane._decode(parsed, context)
         column = self._column(stored, context.keys)
         if context.scene:
             context.scene.show(self._geometry(stored, context.keys), context.levels)
@@ -237,7 +267,7 @@ class RawImageFeature(RawFeature):
             stored[:, None]
             if stored.ndim == 3
             else stored.transpose(0, 3, 1, 2)
-            if self.layout == "HWC"
+            if self.layout == "HWC" and not self._bands
             else stored
         )
         if not (self.size or self.crop or self.flip or self.augment):
@@ -246,6 +276,27 @@ class RawImageFeature(RawFeature):
         return augment_images(
             images, size=size, crop=self.crop, flip=self.flip, keys=keys, augment=self.augment
         )
+
+    @property
+    def _stored_as_is(self) -> tuple[type, str, tuple[int, ...]] | None:
+        return self._plane._stored_as_is
+
+    def _encode(self, value: object) -> object:
+        if self._bands:
+            raise FeatureError("an image of bands cannot be written as an item of a sequence")
+        return self._plane._encode(self._stored(value, {}))
+
+    def _write(self, key: str, value: object, features: dict[str, Any], lists: dict[str, Any]) -> None:
+        if self._bands:
+            whole = (len(self._bands), *self.shape)
+            bands = channels_first(value, lambda chw: chw == whole, self.layout)
+            if bands.shape != whole:
+                raise FeatureError(f"expected {list(whole)}, found the shape {array_of(value).shape}")
+            features.update(zip(self._bands, map(self._plane._encode, bands)))
+        elif self.stored == "list":
+            features[key] = self._encode(value)
+        else:
+            super()._write(key, value, features, lists)
 
     def _in_stored_layout(self, value: object) -> np.ndarray:
         """Takes CHW, as samples are, or the stored layout. Where both fit, tensors are CHW."""
@@ -259,7 +310,7 @@ class RawImageFeature(RawFeature):
     @property
     def _type(self) -> FieldType:
         shape = [-1 if isinstance(size, str) else size for size in self.shape]
-        channels = 1 if len(shape) == 2 else shape.pop(2 if self.layout == "HWC" else 0)
+        channels = len(self._bands) or 1 if len(shape) == 2 else shape.pop(2 if self.layout == "HWC" else 0)
         sides = self.size or shape
         return FieldType(self.dtype, (channels, *sides), "image", "list" if -1 in sides else "stack")
 
@@ -325,7 +376,12 @@ class TensorFeature(Spec):
 def _stated_size(shape: tuple[int | str, ...], layout: str) -> tuple[int, ...] | None:
     """A raw image's height and width, unless they vary."""
     sides = shape[-2:] if layout == "CHW" else shape[:2]
-    return tuple(map(int, sides)) if all(isinstance(side, int) and side > 0 for side in sides) else None
+    return tuple(map(int, sides)) if is_whole(sides) else None
+
+
+def is_whole(shape: Sequence[int | str]) -> bool:
+    """Whether every size is a positive number."""
+    return all(isinstance(size, int) and size > 0 for size in shape)
 
 
 def normal_bools(array: np.ndarray) -> np.ndarray:

@@ -144,7 +144,8 @@ def leaves(features: Features, path: tuple[str, ...] = ()) -> Iterator[tuple[tup
         if isinstance(name, str) and isinstance(spec, Mapping):
             yield from leaves(spec, (*path, name))
         elif isinstance(name, str) and isinstance(spec, Spec):
-            if not isinstance(spec.key, str | None) and spec.__dataclass_fields__["key"].kw_only:
+            reads_several = isinstance(spec.key, tuple) and spec._slots("")[0].key in spec.key
+            if not (isinstance(spec.key, str | None) or reads_several):
                 raise TypeError(f"key must be a str, found {spec.key!r} in the field {name!r}")
             yield (*path, name), spec
         else:

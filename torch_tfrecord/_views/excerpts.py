@@ -14,7 +14,6 @@ from .._base.faults import RowFault
 from .._formats.record_spans import TOO_LARGE, Frames, make_spans
 from .._formats.tfrecord.framing import HEADER_SIZE, mask
 from .._order.runs import expanded, offsets_from
-from .._schema.parser import Payloads
 from .._schema.slots import Kind
 from .._storage.array_cache import Table
 from ..errors import CorruptRecordError, FeatureError
@@ -42,7 +41,7 @@ class StoredKey:
     table: Table
 
 
-def excerpts(frames: Frames, ids: np.ndarray, keys: list[StoredKey], runs: Runs | None) -> Payloads:
+def excerpts(frames: Frames, ids: np.ndarray, keys: list[StoredKey], runs: Runs | None) -> Frames:
     """A record for each row that holds these keys, with the items of its runs end to end."""
     if len(frames) and frames.spans[:, 0].min() == TOO_LARGE:
         frames.payloads()  # Raises the error about the limit.
@@ -71,18 +70,7 @@ def excerpts(frames: Frames, ids: np.ndarray, keys: list[StoredKey], runs: Runs 
     ordered = parts.take(rows.argsort(kind="stable"), axis=0)
     joined = Frames([holder.data for holder in holders], ordered, frames.limits).joined()
     sizes = np.bincount(rows, parts[:, 2]).astype(np.int64)
-    return _Excerpts(joined, make_spans(0, offsets_from(sizes)[:-1], sizes))
-
-
-class _Excerpts(Payloads):
-    def __init__(self, data: np.ndarray, spans: np.ndarray) -> None:
-        self._data, self.spans, self.native_holders = data, spans, [data.data]  # type: ignore[list-item]
-
-    def __getitem__(self, rows: slice) -> "_Excerpts":
-        return _Excerpts(self._data, self.spans[rows])
-
-    def payloads(self) -> list[bytes]:
-        return [self._data[start : start + size].tobytes() for _, start, size in self.spans.tolist()]
+    return Frames([joined.data], make_spans(0, offsets_from(sizes)[:-1], sizes), frames.limits, False)
 
 
 def _read(

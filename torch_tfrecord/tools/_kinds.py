@@ -16,7 +16,7 @@ from .._media.images.formats import image_format
 from .._storage.files import File, LocalFile
 from .._storage.folders import Selection
 from .._storage.names import is_data_name, is_url, local_path, shown, without_secrets
-from .._storage.paths import Paths, StorageOptions, checked, find_files, select_files, texts_of
+from .._storage.paths import Paths, StorageOptions, checked, select_files, texts_of
 from .._storage.places import Storage
 from .._storage.splits import Split, splits_in
 from ..errors import CorruptRecordError, FormatError
@@ -98,10 +98,10 @@ class Found:
             raise FormatError(
                 f"{shown(self.paths[0])}: not TFRecord: it looks like {what[self.kind]}; {advice}"
             )
-        splits = self.tfds().splits
+        splits = (folder := self.tfds()).splits
         names = list(splits) if every_split and not split else [self.chosen_split(split)]
         paths = [path for name in names for path in splits[name].paths]
-        return find_files(paths, self.options) if paths else []
+        return folder.shards(paths, self.options)
 
     def looked_at(self, split: str | None) -> list[File]:
         """The TFRecord files to describe or show: those that are there, and of several splits, one."""

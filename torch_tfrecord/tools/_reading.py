@@ -13,7 +13,8 @@ from .._schema.infer import Survey
 from .._schema.list_specs import FeatureList, FixedLenFeature
 from .._schema.raw_specs import RawImageFeature, TensorFeature
 from .._schema.repeated_spec import RepeatedFeature
-from ..errors import FeatureError, FormatError
+from .._schema.tensor_proto import parse_tensor
+from ..errors import FeatureError, FormatError, TFRecordError
 from ._examples import AUDIO_FORMATS, IMAGE_FORMATS, Example, content_of, parse_example
 from ._layouts import Conventions, Sampled, pixel_kind
 from ._pictures import raw_shape
@@ -60,6 +61,7 @@ class Reading:
         self._pixel_kinds: dict[str, set[str]] = {}
         self._conventions = Conventions()
         self._string_keys: list[str] = []
+        self._tensor_shapes: dict[str, set[tuple[int, ...]]] = {}
         self._shapes: dict[str, set[Any]] = {}
         """For each key of images, their sizes or raw shapes; None for a value that has neither."""
 
@@ -75,6 +77,14 @@ class Reading:
             self._string_keys = sorted({key for (key, _), stats in self.stats.keys.items() if stats.contents})
         self._conventions.add_coordinates(example)
         for key in self._string_keys:
+            if any(
+                "tensor" in getattr(self.stats.keys.get((key, own)), "contents", ()) for own in (False, True)
+            ):
+                with suppress(TFRecordError, TypeError):
+                    found = (
+                        parse_tensor(memoryview(each), self.limits).shape for each in example.values(key)
+                    )
+                    self._tensor_shapes.setdefault(key, set()).update(found)
             if None not in (shapes := self._shapes.setdefault(key, set())):
                 values = example.values(key)
                 shapes.update(self._shape(example, key, value) for value in values)
@@ -136,7 +146,14 @@ class Reading:
             with suppress(ImportError):
                 item = AudioFeature()
         elif contents == {"tensor"} and is_single:
-            item = TensorFeature()
+            item = TensorFeature(shape=_varying_shape(self._tensor_shapes.get(key, set())))
         if item and (is_single or not is_step):
             return item if is_single else RepeatedFeature(item)
         return replace(spec, dtype="str") if contents == {"text"} else spec
+
+
+def _varying_shape(shapes: set[tuple[int, ...]]) -> tuple[int, ...] | None:
+    """With -1 for each size that differs. None if none does, or if no one shape fits them."""
+    if len(shapes) < 2 or len(set(map(len, shapes))) > 1:
+        return None
+    return tuple(sizes[0] if len(set(sizes)) == 1 else -1 for sizes in zip(*shapes))

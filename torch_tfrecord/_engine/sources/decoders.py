@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ..._formats.tfrecord.store import RecordStore
 from ..._media.images import SeekPoints
 from ..._schema.columns import Columns
 from ..._schema.field_type import FieldType
-from ..._schema.first_look import KeySearch, settled
+from ..._schema.first_look import KeySearch, first_payloads_of, settled
 from ..._schema.infer import survey
 from ..._schema.parser import Parser
 from ..._schema.slots import Context
@@ -37,7 +38,9 @@ class ExampleDecoder(PayloadDecoder):
 
     def __init__(self, store: RecordStore, features: Features | Sequence[str] | None, lenient: bool) -> None:
         self._survey = None if isinstance(features, Mapping) else survey(store, features, lenient=lenient)
-        spec = self._survey.features() if self._survey else settled(features, store)
+        spec = (
+            self._survey.features() if self._survey else settled(features, partial(first_payloads_of, store))
+        )
         self._parser = Parser(spec, is_closed=features is None, is_inferred=bool(self._survey))
         refuse_unmoved_labels(spec)
         self.schema = self._parser.schema

@@ -15,8 +15,18 @@ _USUAL_PADDING = 4
 Fill: TypeAlias = int | tuple[int, ...]
 
 
+class Crop(Picklable):
+    """The base class of the crops, for annotations and `isinstance`. Images take only the library's own.
+
+    Example:
+        >>> crop: ttr.Crop = ttr.Letterbox()
+        >>> isinstance(crop, ttr.Crop)
+        True
+    """
+
+
 @dataclass(frozen=True)
-class RandomResizedCrop(Picklable):
+class RandomResizedCrop(Crop):
     """A random box, resized to the output size.
 
     Its area is a fraction of the image's drawn from `scale`, and its width over its height is drawn
@@ -44,7 +54,7 @@ class RandomResizedCrop(Picklable):
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class CenterCrop(Picklable):
+class CenterCrop(Crop):
     """The middle of the image, once its shorter side is resized to `resize` (`None`: as it is).
 
     An image smaller than the output is padded with zeros.
@@ -79,7 +89,7 @@ class CenterCrop(Picklable):
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class RandomCrop(Picklable):
+class RandomCrop(Crop):
     """A random window of the image, once `padding` pixels are added on every side. Nothing is resized.
 
     Args:
@@ -123,7 +133,7 @@ class RandomCrop(Picklable):
 
 
 @dataclass(frozen=True)
-class Letterbox(Picklable):
+class Letterbox(Crop):
     """The whole image, as large as fits without changing its proportions, in the middle of the output.
 
     Args:
@@ -141,7 +151,7 @@ class Letterbox(Picklable):
 
 
 @dataclass(frozen=True)
-class ScaleJitter(Picklable):
+class ScaleJitter(Crop):
     """Large-scale jitter: the image at a random multiple of the size at which it just fits the output.
 
     It keeps its proportions. Where it is larger than the output, a random window of it is taken. Where it
@@ -168,7 +178,7 @@ class ScaleJitter(Picklable):
             )
 
 
-Crop: TypeAlias = RandomResizedCrop | CenterCrop | RandomCrop | Letterbox | ScaleJitter
+CROPS = (RandomResizedCrop, CenterCrop, RandomCrop, Letterbox, ScaleJitter)
 
 
 def refuse_border(crop: Crop | None, size: tuple[int, ...] | None) -> None:

@@ -17,7 +17,8 @@ Choice = Overrides | Iterable[str | Overrides] | str | None
 def choose(leaves: list[Leaf], choice: Choice) -> list[tuple[Leaf, Spec | None]]:
     """The leaves to read, each with its override if it has one. A list reads only what it names.
 
-    A spec with a `key` may have a new name, and is then a further leaf.
+    A spec with a `key` may have a new name, and is then a further leaf. So is an image with
+    `missing="zeros"` that the dataset lacks.
     """
     leaves = list(leaves)
     groups: dict[str, list[str]] = {}
@@ -39,8 +40,10 @@ def choose(leaves: list[Leaf], choice: Choice) -> list[tuple[Leaf, Spec | None]]
             chosen = dict.fromkeys(keys_under(entry)) | chosen
             continue
         for name, spec in _flat(entry, ""):
-            if spec and name not in groups and (stored := spec._slots(spec._stored_key(name))[0].key) != name:
-                leaves.append(_new_leaf(name, stored, leaves))
+            slot = spec._slots(spec._stored_key(name))[0] if spec and name not in groups else None
+            may_lack = getattr(spec, "missing", None) == "zeros"
+            if slot and (slot.key != name or may_lack):
+                leaves.append(_new_leaf(name, slot.key, leaves, may_lack))
                 groups[name] = [name]
             keys = keys_under(name)
             if spec is None:
@@ -52,13 +55,20 @@ def choose(leaves: list[Leaf], choice: Choice) -> list[tuple[Leaf, Spec | None]]
     return [(leaf, chosen[leaf.key]) for leaf in leaves if leaf.key in chosen]
 
 
-def _new_leaf(name: str, stored: str, leaves: list[Leaf]) -> Leaf:
+def _new_leaf(name: str, stored: str, leaves: list[Leaf], may_lack: bool) -> Leaf:
     """It lies in the same sequences as the leaf whose values it reads."""
     if parent := next((leaf.key for leaf in leaves if name.startswith(f"{leaf.key}/")), None):
         raise ValueError(f"the new field {name!r} cannot lie inside the feature {parent!r}")
     for leaf in leaves:
         if f"{stored}/".startswith(f"{leaf.key}/"):
             return replace(leaf, path=tuple(name.split("/")))
+    if may_lack:
+        parts = tuple(stored.split("/"))
+        shared = [[d for d in leaf.depths if leaf.path[:d] == parts[:d]] for leaf in leaves]
+        levels = max(map(len, shared), default=0)
+        beside = [leaf for leaf, own in zip(leaves, shared) if len(own) == len(leaf.lengths) == levels]
+        lengths = next((leaf.lengths for leaf, own in zip(leaves, shared) if len(own) == levels), ())[:levels]
+        return Leaf(tuple(name.split("/")), lengths, "absent", {"beside": beside})
     raise FeatureError(
         f"feature {name!r}: expected a key of {[leaf.key for leaf in leaves]}, found {stored!r}"
     )

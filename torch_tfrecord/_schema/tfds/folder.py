@@ -3,13 +3,16 @@
 import glob
 import os
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
+from ..._base.concurrency import Pool
 from ..._base.limits import DEFAULT_LIMITS, Limits
 from ..._storage.files import File
-from ..._storage.names import is_url, local_path
+from ..._storage.names import is_url, local_path, shown
 from ..._storage.paths import PathLike, StorageOptions, open_file
 from ..._storage.text import read_names
 from ...errors import FormatError
@@ -90,6 +93,31 @@ class Folder:
         """For each chosen label that has a file of names."""
         labels = [leaf for leaf, _ in choose(self._leaves, choice) if _label_of(leaf) is not None]
         return {leaf.key: names for leaf in labels if (names := self._names(leaf))}
+
+    def shards(self, paths: Iterable[str], storage_options: StorageOptions) -> list[File]:
+        """Opens them. For one that is missing, the error names a slice of its split that can be read."""
+
+        def opened(path: str) -> File | None:
+            with suppress(FileNotFoundError):
+                return open_file(path, storage_options)
+            return None
+
+        with Pool(16, "find") as pool:
+            found = dict(zip(paths := list(paths), pool.map(opened, paths)))
+        for name, split in self.splits.items():
+            if missing := [path for path in split.paths if found.get(path, path) is None]:
+                there = [number for number, path in enumerate(split.paths) if found.get(path)]
+                run = [number for place, number in enumerate(there) if number == there[0] + place]
+                raise FileNotFoundError(
+                    f"{shown(missing[0])}: no such shard. The folder lacks {len(missing):,} of the "
+                    f"{len(split.paths):,} that {_INFO} lists for the split {name!r}; finish the download"
+                    + (
+                        f', or read a part with the split "{name}[{run[0]}:{run[-1] + 1}shard]"'
+                        if run
+                        else ""
+                    )
+                )
+        return [file for file in found.values() if file]
 
     def _spec(self, leaf: Leaf, override: Spec | None, leaves: list[Leaf]) -> Spec:
         try:

@@ -12,8 +12,8 @@ from ...errors import FeatureError, TFRecordError
 from ..columns import Column
 from ..field_type import FieldType
 from ..image_spec import ImageFeature, encoded_images
-from ..slots import Context, Kind, Slot
-from ..spec import Spec, fits
+from ..slots import ByteStrings, Context, Kind, Slot, Values
+from ..spec import Spec, Wrapper, fits
 from ..values import bytes_of, channels_first, fitted, is_image
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -101,6 +101,37 @@ class ShapedImage(Spec):
     @property
     def _type(self) -> FieldType:
         return FieldType(self.dtype, self._chw, "image")
+
+
+@dataclass(frozen=True, repr=False)
+class AbsentImage(Wrapper):
+    """The zeros of a camera that a dataset lacks, once for each item of another feature of its sequence."""
+
+    counted: str
+    """That feature's key. `kind` and `width` are those of its slot."""
+    kind: int
+    width: int
+
+    def __post_init__(self) -> None:
+        self._set(_is_random=self.spec._is_random)
+
+    @property
+    def _type(self) -> FieldType:
+        return self.spec._type
+
+    def _slots(self, key: str) -> list[Slot]:
+        return [Slot(self.counted, Kind(self.kind), width=self.width)]
+
+    def _decode(self, parsed: list[Values], context: Context) -> Column:
+        nothing = ByteStrings(np.empty(0, np.uint8), np.zeros(1, np.int64))
+        return self.spec._decode([Values(nothing, np.zeros_like(parsed[0].offsets))], context)
+
+    @property
+    def _loss(self) -> str:
+        return "its dataset has no such images; leave the field out"
+
+    def _encode(self, value: object) -> object:
+        raise FeatureError(self._loss)
 
 
 def _distinct(shapes: np.ndarray) -> set[tuple[int, ...]]:

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..._base.limits import Limits
@@ -43,6 +43,8 @@ class Leaf:
     """A content key of the current form, or the name of a class that is not TFDS's own."""
     content: dict[str, Any]
     """With camelCase keys."""
+    depths: tuple[int, ...] = ()
+    """For each sequence around it that may hold other features too: how much of `path` names it."""
 
     @property
     def key(self) -> str:
@@ -104,7 +106,8 @@ def _walk(
             yield from _walk(child, (*path, name), lengths, depth + 1, limits)
     elif kind == "sequence":
         length = _size(content.get("length")) or -1
-        yield from _walk(content["feature"], path, (*lengths, length), depth + 1, limits)
+        for leaf in _walk(content["feature"], path, (*lengths, length), depth + 1, limits):
+            yield replace(leaf, depths=(len(path), *leaf.depths))
     elif kind == "video":
         length, *frame = shape_of(content) or (-1, -1, -1, 3)
         yield Leaf(path, (*lengths, length or -1), "image", {**content, "shape": frame})

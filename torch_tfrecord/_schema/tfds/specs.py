@@ -1,19 +1,22 @@
 """Gives each leaf of features.json its spec."""
 
 import math
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ..._base.limits import Limits
-from ...errors import FormatError
+from ..._base.limits import DEFAULT_LIMITS, Limits
+from ...errors import FeatureError, FormatError, TFRecordError
 from ..audio_spec import AudioFeature
 from ..coordinate_specs import Coordinates
 from ..dtypes import TEXT, dtype_name, numpy_dtype
 from ..image_spec import ImageFeature
 from ..list_specs import FixedLenFeature, VarLenFeature
+from ..slots import Kind
 from ..spec import Spec
-from .images import MODES, ShapedImage
+from .images import MODES, AbsentImage, ShapedImage
 from .metadata import Leaf, shape_of
 from .sequences import Sequence
 from .tensors import EncodedTensor, FixedLenFloat64, InnerVarLen, VarLenFloat64
@@ -62,6 +65,8 @@ def overridden(leaf: Leaf, spec: Spec, leaves: list[Leaf]) -> Spec:
         raise ValueError(
             f"feature {leaf.key!r}: TFDS stored its samples decoded, so it needs no AudioFeature"
         )
+    if leaf.kind == "absent" and leaf.lengths:
+        return Sequence(_absent_image(leaf, spec), leaf.lengths)
     if isinstance(spec, Coordinates):
         return _coordinates_spec(leaf, spec, leaves)
     own = spec._slots("")[0]
@@ -69,6 +74,20 @@ def overridden(leaf: Leaf, spec: Spec, leaves: list[Leaf]) -> Spec:
     if own.is_list or (is_flat_list and len(leaf.lengths) > 1):
         raise ValueError(f"feature {leaf.key!r}: expected the spec of one item, found {spec!r}")
     return spec if own.is_repeated or not leaf.lengths else Sequence(spec, leaf.lengths)
+
+
+def _absent_image(leaf: Leaf, spec: Spec) -> Spec:
+    """Numbers count the steps if there are any, since they are the least to read."""
+    slots = []
+    for other in leaf.content["beside"]:
+        with suppress(TFRecordError, ValueError, KeyError):
+            slots.append(spec_of(replace(other, lengths=()), DEFAULT_LIMITS)._slots(other.key)[0])
+    if not (usable := [slot for slot in slots if slot.width and not (slot.is_repeated or slot.is_optional)]):
+        raise FeatureError(
+            f"feature {leaf.key!r}: expected another feature to count its steps by, found none"
+        )
+    slot = min(usable, key=lambda slot: (slot.kind == Kind.BYTES, slot.width))
+    return AbsentImage(spec, slot.key, int(slot.kind), slot.width)
 
 
 def _coordinates_spec(leaf: Leaf, spec: Coordinates, leaves: list[Leaf]) -> Spec:

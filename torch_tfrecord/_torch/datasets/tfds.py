@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from ..._base.concurrency import Pool
 from ..._base.faults import warn
 from ..._base.limits import DEFAULT_LIMITS, Limits
 from ..._engine.plan.plan import Plan
@@ -15,7 +14,7 @@ from ..._formats.tfrecord.index.indexer import Indexer
 from ..._formats.tfrecord.store import RecordStore
 from ..._order.stages import Ranges
 from ..._schema.tfds import Choice, Run, open_folder, runs_of
-from ..._storage.paths import PathLike, StorageOptions, open_file
+from ..._storage.paths import PathLike, StorageOptions
 from ...errors import CorruptRecordError
 from .datasets import IterableDataset
 from .tfrecord import OnError, is_lenient
@@ -61,8 +60,7 @@ def load_tfds(
 
     # Only the shards that the slice touches need exist.
     sizes = {run.path: run.size for run in runs}
-    with Pool(16, "find") as pool:
-        files = pool.map(lambda path: open_file(path, storage_options), sizes)
+    files = opened.shards(sizes, storage_options)
     payload_bytes = sum(each.payload_bytes for each in opened.splits.values() if sizes.keys() & each.paths)
     catalog = Catalog(files, Indexer(limits, lenient), None, list(sizes.values()), payload_bytes)
     _check_counts(catalog, list(sizes.values()), lenient)
