@@ -205,10 +205,10 @@ class ImageFeature(Spec):
             return png_of(value)
         pixels = array_of(value)
         if not is_tensor(value):
-            # A tiny array could have its channels at either end. HWC is the layout of arrays, so it holds
-            # if only the last size is the spec's number of channels.
-            is_hwc = pixels.ndim == 3 and pixels.shape[2] == _CHANNELS[self.mode] != len(pixels)
-            pixels = channels_first(pixels, lambda chw: chw[0] <= 4, "HWC" if is_hwc else None)
+            # A tiny array could have its channels at either end, unless the spec's mode fits just one.
+            stated = _CHANNELS[self.mode] if pixels.ndim == 3 else None
+            counts = [stated] if stated in pixels.shape[::2] else [1, 2, 3, 4]
+            pixels = channels_first(pixels, lambda chw: chw[0] in counts, None)
         return encode_image(pixels[None] if pixels.ndim == 2 else pixels)
 
 

@@ -99,12 +99,12 @@ class RawFeature(Spec):
         array = self._stored(value, {name: int(sizes[0]) for name, sizes in stated.items() if len(sizes)})
         features[key] = array.tobytes()
         for name, size in zip(self.shape, array.shape):
-            if name in stated and stated[name].tolist() != [size]:
-                raise FeatureError(
-                    f"the array's size {name!r} is {size}, but that feature holds {stated[name]}"
-                )
-            if isinstance(name, str):
-                features[name], stated[name] = size, np.array([size])
+            if not isinstance(name, str):
+                continue
+            if features.get(name) is None:
+                features[name] = size
+            elif (held := stated[name].tolist() if name in stated else [features[name]]) != [size]:
+                raise FeatureError(f"the array's size {name!r} is {size}, but that feature holds {held}")
 
     def _stored(self, value: object, sizes: dict[str, int]) -> np.ndarray:
         """`sizes` are the named ones that the sample states, which give bytes their shape."""
