@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from torch.utils.data import IterableDataset
 
-from .._order.schedule import Cursor
 from .wrappers import is_loader, parts_of
 
 if TYPE_CHECKING:
@@ -224,7 +223,7 @@ class LoaderFeed(Feed["Position"]):
         else:
             cursor = position.cursor if position else self.loader._pass_of_epoch(0).start
             epoch = 0 if overfits else max(self._epoch, cursor.epoch + cursor.is_under_way)
-            self._own = self.loader._pass_from(Cursor(epoch, seed=cursor.seed))
+            self._own = self.loader._pass_from(cursor.start_of(epoch))
         self.loader.set_epoch(self._own.start.epoch + 1)  # For the loops that hooks make meanwhile.
         if not goes_on and not is_cycle:
             self._first_epoch = self._own.start.epoch

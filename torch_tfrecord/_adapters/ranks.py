@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch.distributed
 from torch.utils.data import get_worker_info
@@ -16,6 +16,11 @@ from .._storage.resources import usable_cores
 from .callers import running_instance
 from .lightning_callback import running_trainer
 from .stock_loaders import worker_launch
+
+if TYPE_CHECKING:
+    from torch.distributed.device_mesh import DeviceMesh
+
+Group: TypeAlias = "torch.distributed.ProcessGroup | DeviceMesh | Shard"
 
 _is_whole = ContextVar("is_whole", default=False)
 _split_refusal = ContextVar("split_refusal", default="")
@@ -33,6 +38,25 @@ def group_shard() -> Shard | None:
     if getattr(runtime, "is_spmd", bool)():  # One process feeds all the devices of its host.
         return Shard(runtime.process_index(), runtime.process_count())
     return Shard(runtime.global_ordinal(), runtime.world_size()) if runtime.world_size() > 1 else None
+
+
+def shard_in(group: "Group") -> Shard:
+    """This process's place in a process group or a one-dimensional mesh."""
+    if isinstance(group, Shard):  # From a Loader that a framework rebuilds.
+        return group
+    if hasattr(group, "get_group"):
+        if group.ndim != 1:
+            raise ValueError(
+                f"group must be the data-parallel dimension alone, found a mesh of {group.ndim}; "
+                'pass mesh["dp"], or whatever that dimension is named'
+            )
+        group = group.get_group()
+    if not isinstance(group, torch.distributed.ProcessGroup):
+        raise TypeError(
+            f"group must be a DeviceMesh or a process group that this rank is in, found {group!r}"
+        )
+    members, rank = torch.distributed.get_process_group_ranks(group), group.rank()
+    return Shard(rank, len(members), neighbours=(members[rank - 1], members[(rank + 1) % len(members)]))
 
 
 def _strategy_shard() -> Shard | None:
@@ -74,7 +98,7 @@ def accelerate_loader(kinds: Sequence[str] = ("DataLoaderDispatcher", "DataLoade
     return running_instance("accelerate.data_loader", kinds)
 
 
-def rank_that_differs(digest: int, topic: str = "passes") -> int | None:
+def rank_that_differs(digest: int, topic: str = "passes", neighbours: Sequence[int] = ()) -> int | None:
     """Leaves the digest of a pass in the process group's store, and compares with the two neighbouring ranks.
 
     It never waits, so a rank that is merely behind has fewer digests. Ranks differ if each has one that the
@@ -89,7 +113,7 @@ def rank_that_differs(digest: int, topic: str = "passes") -> int | None:
         store = torch.distributed.distributed_c10d._get_default_store()
         store.append(f"{prefix}/{rank}", f"{digest:x} ")
         own = set(store.get(f"{prefix}/{rank}").split())
-        for other in {(rank - 1) % ranks, (rank + 1) % ranks}:
+        for other in neighbours or {(rank - 1) % ranks, (rank + 1) % ranks}:
             theirs = set(store.get(key).split()) if store.check([key := f"{prefix}/{other}"]) else set()
             if own - theirs and theirs - own:
                 return other

@@ -26,8 +26,8 @@ class Deal:
 
     def __init__(self, total: int, layout: Layout, span: int) -> None:
         ranks, workers, size, ending = layout
-        self.total, self._ranks, self._size = total, ranks, size
-        self._span = 1 if ranks * workers == 1 or span == 1 else -(-span // workers) * workers
+        self.total, self.layout, self._ranks, self._size = total, layout, ranks, size
+        self._span = 1 if span == 1 else -(-span // workers) * workers
         self._workers = 1 if self._span == 1 else workers
         self._full, rest = divmod(total, ranks * size)
         shares = np.zeros(0, np.int64)
@@ -60,16 +60,16 @@ class Deal:
             starts = within // self._workers * self._size
             for segment in np.unique(segments).tolist():
                 rows = segments == segment
-                starts[rows] += self._runs(segment * self._span)[0][rank, steps[rows] % self._workers]
+                starts[rows] += self.runs(segment * self._span)[0][rank, steps[rows] % self._workers]
         for row, step in zip(late, steps[late].tolist()):
             first = step - step % self._span
-            starts[row] = (self._runs(first)[0] + self._taken(first, step))[rank, step % self._workers]
+            starts[row] = (self.runs(first)[0] + self._taken(first, step))[rank, step % self._workers]
         return starts, sizes
 
     def remaining(self, steps: int) -> Intervals:
         """The positions left once every rank has taken this many steps."""
         first = steps - steps % self._span
-        starts, stops = self._runs(first)
+        starts, stops = self.runs(first)
         starts = np.append(starts + self._taken(first, steps), stops[-1, -1])
         return Intervals(starts, np.minimum(np.append(stops, self.total), self.total))
 
@@ -79,10 +79,18 @@ class Deal:
             return None
         length = self._span * self._ranks * self._size
         segments = range(max(0, start // length - 1), min(stop // length + 2, -(-self.steps // self._span)))
-        found = np.unique([self._runs(segment * self._span)[0] for segment in segments])
+        found = np.unique([self.runs(segment * self._span)[0] for segment in segments])
         return found[(found > start) & (found < min(stop, self.total))]
 
-    def _runs(self, first: int) -> tuple[np.ndarray, np.ndarray]:
+    def taken_before(self, steps: np.ndarray) -> np.ndarray:
+        """For each of these steps, how many positions each `[rank, worker]` has read before it."""
+        turns = np.minimum(steps, self._full)[:, None] - np.arange(self._workers)
+        taken = (-(-turns // self._workers) * self._size)[:, None].repeat(self._ranks, axis=1)
+        for step, sizes in enumerate(self._tail, self._full):
+            taken[steps > step, :, step % self._workers] += sizes
+        return taken
+
+    def runs(self, first: int) -> tuple[np.ndarray, np.ndarray]:
         """The start and stop of each `[rank, worker]` in the segment whose first step this is."""
         lengths = self._taken(first, first + self._span)
         stops = self._taken(0, first).sum() + lengths.cumsum().reshape(lengths.shape)
@@ -90,9 +98,5 @@ class Deal:
 
     def _taken(self, first: int, stop: int) -> np.ndarray:
         """How many positions each `[rank, worker]` reads in these steps."""
-        full = range(first, min(stop, self._full))
-        counts = [len(full[worker :: self._workers]) * self._size for worker in range(self._workers)]
-        taken = np.tile(counts, (self._ranks, 1))
-        for step in range(max(first, self._full), min(stop, self.steps)):
-            taken[:, step % self._workers] += self._tail[step - self._full]
-        return taken
+        before, after = self.taken_before(np.array([first, stop]))
+        return after - before

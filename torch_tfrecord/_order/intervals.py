@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .runs import expanded
+
 
 class Intervals:
     def __init__(self, starts: ArrayLike, stops: ArrayLike) -> None:
@@ -18,3 +20,18 @@ class Intervals:
     def __getitem__(self, positions: np.ndarray) -> np.ndarray:
         run = self.firsts.searchsorted(positions, "right") - 1
         return positions + (self.starts - self.firsts[:-1])[run]
+
+    def part(self, starts: ArrayLike, stops: ArrayLike) -> "Intervals":
+        """The integers at these runs of positions."""
+        wanted = Intervals(starts, np.minimum(stops, self.size))
+        first_runs = self.firsts.searchsorted(wanted.starts, "right") - 1
+        counts = self.firsts.searchsorted(wanted.stops) - first_runs
+        runs = expanded(first_runs, counts)
+        shifts = (self.starts - self.firsts[:-1])[runs]
+        return Intervals(
+            np.maximum(self.starts[runs], wanted.starts.repeat(counts) + shifts),
+            np.minimum(self.stops[runs], wanted.stops.repeat(counts) + shifts),
+        )
+
+    def count_below(self, value: int) -> int:
+        return int((np.minimum(self.stops, value) - self.starts).clip(0).sum())

@@ -8,6 +8,7 @@ import numpy as np
 
 from .dealing import Deal, Layout
 from .intervals import Intervals
+from .mixture import Origin
 from .order import Order
 
 _ENDLESS = 1 << 61
@@ -58,6 +59,12 @@ class Cursor(NamedTuple):
     """The default seed, which stands in where the pipeline was given none."""
     is_released: bool = False
     """Whether a release before 0.3.0 began this epoch, which then ends in that release's order."""
+    origin: Origin | None = None
+    """Where the sources of a mixture stood when it was last changed."""
+
+    def start_of(self, epoch: int) -> "Cursor":
+        """The start of another epoch of the same run."""
+        return Cursor(epoch, seed=self.seed, origin=self.origin)
 
     @property
     def is_under_way(self) -> bool:
@@ -93,15 +100,14 @@ class Round:
             self.past, self.first_step = self.past[:-1], self.past[-1][1]
         total = schedule.extent.records(schedule.order.size, cursor.round)
         self.leftovers: list[Intervals] = []
-        deals = []
+        self.deals: list[Deal] = []
         for layout, steps in [*self.past, (schedule.layout, None)]:
             total = self._dealt(total, layout)
-            per_pass = -(-min(total, schedule.order.size) // (layout.ranks * layout.batch_size))
-            deals.append(Deal(total, layout, max(2, per_pass) if schedule.in_runs else 1))
+            self.deals.append(Deal(total, layout, schedule.span(total, layout)))
             if steps is not None:
-                self.leftovers.append(deals[-1].remaining(steps))
+                self.leftovers.append(self.deals[-1].remaining(steps))
                 total = self.leftovers[-1].size
-        self.first_deal, self.deal = deals[0], deals[-1]
+        self.first_deal, self.deal = self.deals[0], self.deals[-1]
 
     def _dealt(self, total: int, layout: Layout) -> int:
         """How many positions a layout deals, when this many are left to it."""
@@ -112,10 +118,18 @@ class Schedule:
     """With `in_runs`, each reader takes a contiguous run of the order rather than every n-th batch."""
 
     tells_draws_apart = False
+    is_released = False
+    """Whether to deal as the releases before 0.3.0 did."""
 
     def __init__(self, order: Order, extent: Extent, in_runs: bool, layout: Layout, rank: int) -> None:
         self.order, self.extent, self.in_runs, self.rank = order, extent, in_runs, rank
         self.layout = layout if in_runs else layout._replace(workers=1)
+
+    def span(self, total: int, layout: Layout) -> int:
+        """For how many steps a reader keeps to one run."""
+        if not self.in_runs or layout.ranks * layout.workers == 1:
+            return 1
+        return max(2, -(-min(total, self.order.size) // (layout.ranks * layout.batch_size)))
 
     def steps_left(self, cursor: Cursor) -> int | None:
         """For this rank, in the cursor's epoch. None if that has no end."""
@@ -145,7 +159,7 @@ class Schedule:
     def advanced(self, cursor: Cursor, steps: int) -> Cursor:
         """The cursor this many steps on. An epoch ends when its last batch is handed out."""
         if (left := self.steps_left(cursor)) is not None and steps >= left:
-            return Cursor(cursor.epoch + 1, seed=cursor.seed)
+            return cursor.start_of(cursor.epoch + 1)
         if steps >= (here := self._steps_in(cursor)):
             rounds, steps = divmod(steps - here, self._steps_in(Cursor(0)))
             cursor = cursor._replace(round=cursor.round + 1 + rounds, history=())

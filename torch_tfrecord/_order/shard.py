@@ -14,6 +14,8 @@ class Shard:
     """None pads, but the user has not said that records may come twice."""
     is_automatic: bool = False
     """Whether the rank is that of the process. In a plan, it is still to be looked up."""
+    neighbours: tuple[int, ...] = ()
+    """In a group of processes: the global ranks of the two beside this one."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.rank < self.world_size:

@@ -32,7 +32,8 @@ class Mixture(Composite):
 
     @property
     def order(self) -> Order:
-        return Order(self._size, self.block_starts, (Draws(self._weights, self._size, self._seed),))
+        draws = Draws(self._weights, self._size, self._seed, [plan.order.size for plan in self.plans])
+        return Order(self._size, self.block_starts, (draws,))
 
     def with_parts(self, change: Callable[[Plan], Plan]) -> "Mixture":
         return Mixture(list(map(change, self.plans)), self._weights, self._num_records, self._seed)
@@ -54,9 +55,9 @@ class Mixture(Composite):
     def origins(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         numbers, owners = np.divmod(ids, len(self.plans))
         for owner in np.unique(owners).tolist():
-            own, order = owners == owner, self.plans[owner].order
+            own, order, first = owners == owner, self.plans[owner].order, self.plans[owner].first_cycle
             cycles, found = np.divmod(numbers[own], order.size)
             for cycle in np.unique(cycles).tolist():
-                found[cycles == cycle] = order.ids(found[cycles == cycle], cycle)
+                found[cycles == cycle] = order.ids(found[cycles == cycle], first + cycle)
             numbers[own] = found
         return owners, numbers

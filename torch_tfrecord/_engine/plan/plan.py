@@ -9,6 +9,7 @@ import numpy as np
 
 from ..._order.dealing import Layout
 from ..._order.hashing import key_of, keys_for
+from ..._order.mixed_runs import MixedSchedule
 from ..._order.mixture import Draws
 from ..._order.order import Order
 from ..._order.schedule import Cursor, Extent, Schedule
@@ -17,6 +18,7 @@ from ..._order.uneven_batches import Batches, UnevenSchedule
 from ..._schema.field_type import FieldType, Schema
 from ..._storage.cache_folder import digest_of
 from ..sources.source import Source
+from . import variants
 from .stages import Batching, BufferShuffle, Filter, FlatMap, Map, Rearranging, Repeat, Stage, Take
 
 _BLOCK_BYTES = 1 << 20
@@ -40,7 +42,12 @@ class Plan:
     """Whether a sampler chooses the records."""
     workers_take_turns: bool = False
     """Whether a rank's workers share one run of the order, rather than read a run each."""
+    is_resolved: bool = False
+    """Whether `at` has made it."""
     is_released: bool = False
+    """Whether it is in the order of the releases before 0.3.0."""
+    first_cycle: int = 0
+    """For a part of a mixture: the epoch of its order that the mixture draws first."""
     buffer_size: int | None = None
     """What was given to the latest `shuffle`."""
     clash: str = ""
@@ -64,41 +71,16 @@ class Plan:
         return replace(self, order=self.order.shuffled(self.seed, window, longest_block, splits))
 
     def at(self, cursor: Cursor) -> "Plan":
-        """What is read from that point on: with its default seed, and in its release's order."""
-        key = 0 if self.is_seeded else cursor.seed, cursor.is_released and not self.is_released
+        """What is read from that point on. `variants` says what can differ."""
+        if self.is_resolved:
+            return self
+        key = 0 if self.is_seeded else cursor.seed, cursor.is_released, variants.origin_at(self, cursor)
         if not any(key):
             return self
         known, plan = vars(self).get("_latest_at", (None, self))
         if known != key:
-            plan = self.released() if key[1] else self
-            plan = plan._reseeded(key[0]) if key[0] else plan
-            vars(self)["_latest_at"] = key, plan
+            vars(self)["_latest_at"] = key, (plan := variants.resolved(self, *key))
         return plan
-
-    def _reseeded(self, seed: int) -> "Plan":
-        def reseeded(stage: Stage) -> Stage:
-            if isinstance(stage, Batching) and stage.batches:
-                return replace(stage, batches=stage.batches.reseeded(seed))
-            return replace(stage, seed=seed) if isinstance(stage, BufferShuffle) else stage
-
-        return replace(
-            self,
-            source=self.source.with_parts(lambda part: part._reseeded(seed)),
-            order=self.order.changed(lambda stage: stage.reseeded(seed)),
-            stages=tuple(map(reseeded, self.stages)),
-            seed=seed,
-            is_seeded=True,
-        )
-
-    def released(self) -> "Plan":
-        """As releases before 0.3.0 built it. Where they made other packs, only a shuffle is carried over."""
-        plan = replace(self, source=self.source.released(), is_released=True)
-        before, now = plan.source.order, self.source.order
-        if before.signature() != now.signature() or not np.array_equal(before.block_starts, now.block_starts):
-            plan = replace(plan, order=before)
-            if len(self.order.shuffles) > len(now.shuffles):
-                plan = plan.shuffled(plan.source.shuffle_window(self.buffer_size))
-        return replace(plan, order=plan.order.changed(lambda stage: stage.released()))
 
     @cached_property
     def schema(self) -> Schema | None:
@@ -194,8 +176,9 @@ class Plan:
         layout = Layout(shard.world_size, 1 if self.workers_take_turns else workers, size, ending)
         in_runs = bool(self.order.block_starts is not None or self.window or not self.is_counted)
         dealt = self.extent, in_runs, layout, shard.rank
-        schedule = UnevenSchedule(self.batches, *dealt) if self.batches else Schedule(self.order, *dealt)
-        schedule.tells_draws_apart = self.is_random
+        kind = MixedSchedule if self.is_mixed else Schedule
+        schedule = UnevenSchedule(self.batches, *dealt) if self.batches else kind(self.order, *dealt)
+        schedule.tells_draws_apart, schedule.is_released = self.is_random, self.is_released
         return schedule
 
     def keys(

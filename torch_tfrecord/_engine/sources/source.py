@@ -68,7 +68,7 @@ class Source(ABC):
 
     def released(self) -> "Source":
         """As releases before 0.3.0 had it, for the epoch that one of their states is in."""
-        return self.with_parts(lambda part: part.released())
+        return self
 
     def block_spread(self) -> tuple[int, int]:
         """The most records, and bytes, that are read from a block's first record to its last."""

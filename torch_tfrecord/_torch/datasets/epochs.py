@@ -13,6 +13,8 @@ from ..._adapters.stock_loaders import launch_listeners, passes_of_worker, worke
 from ..._engine.plan.plan import Plan
 from ..._engine.shared_ints import SharedInts
 from ..._order.hashing import key_of, scramble
+from ..._order.mixture import Origin
+from ..._order.schedule import Cursor
 from ..._order.shard import Shard
 
 _NEXT, _ASSIGNED, _GENERATION, _ASSIGNED_SINCE, _PEEK_ENDS, _HAS_PEEKED = range(6)
@@ -33,6 +35,7 @@ class EpochClock:
         self._begun = 0, 0
         """In a worker: the latest pass of its DataLoader that began one here, and how many that began."""
         self._children: weakref.WeakSet[EpochClock] = weakref.WeakSet()
+        self._origin: Origin | None = None
         _clocks.add(self)
         if parent:
             self.follow(parent)
@@ -138,10 +141,13 @@ class EpochClock:
                 ints[_SEED] = _next_seeds.get(int(ints[_PIPELINE]), first)
         return int(ints[_SEED])
 
-    def keep_seed(self, seed: int) -> None:
-        """Makes the default seed that of a loaded state."""
-        ints = self._ints.array
-        ints[_SEED], ints[_IS_SEED_LOADED], ints[_IS_SEED_USED] = seed, True, False
+    def start_of(self, epoch: int, plan: Plan, shard: Shard) -> Cursor:
+        return Cursor(epoch, seed=self.seed_for(plan, shard), origin=self._origin)
+
+    def go_on_from(self, cursor: Cursor) -> None:
+        """Later epochs get the default seed and the mixture's origin of a loaded state."""
+        ints, self._origin = self._ints.array, cursor.origin
+        ints[_SEED], ints[_IS_SEED_LOADED], ints[_IS_SEED_USED] = cursor.seed, True, False
 
     def note_reading(self, seed: int) -> None:
         """A pass with this default seed has gone past its first batch. Only the main process can tell."""

@@ -35,7 +35,7 @@ class Pass:
 
     def __init__(self, plan: Plan, clock: EpochClock, reader: Reader) -> None:
         self._plan, self._clock, self._reader = plan, clock, reader
-        self._start(Cursor(clock.begin_pass(), seed=clock.seed_for(plan, reader.shard)), 0)
+        self._start(clock.start_of(clock.begin_pass(), plan, reader.shard), 0)
 
     def _start(self, cursor: Cursor, done: Mark) -> None:
         self._cursor, self._done = cursor, done
@@ -86,7 +86,7 @@ class Pass:
         self.close()
         self._start(cursor, decode_mark(state["steps"]))
         self._clock.resume_in(cursor.epoch)
-        self._clock.keep_seed(cursor.seed)
+        self._clock.go_on_from(cursor)
 
 
 def refuse_clash(plan: Plan) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from ..._adapters.ranks import Group, shard_in
 from ..._engine.plan import verbs as building
 from ..._engine.plan.plan import Plan
 from ..._engine.plan.stages import AsTuple, Filter, FlatMap, WithIds
@@ -210,13 +211,22 @@ class Verbs(Generic[Sample, Same, Changed]):
         return self._iterable(building.filtered(self._current_plan(), FlatMap(fn)))
 
     def shard(
-        self, rank: int | None = None, world_size: int | None = None, *, remainder: Remainder | None = None
+        self,
+        rank: int | None = None,
+        world_size: int | None = None,
+        *,
+        group: "Group | None" = None,
+        remainder: Remainder | None = None,
     ) -> "IterableDataset[Sample]":
         """One rank's share: by default this process's own. `shard(0, 1)` gives every rank all the records.
+
+        A `Loader`'s sampler still names positions in the whole dataset, and its draws are then shared out.
 
         Args:
             rank: Which share to read, from 0.
             world_size: The number of shares.
+            group: In place of those two, the data-parallel ranks: a process group, or a one-dimensional
+                `DeviceMesh` such as `mesh["dp"]`.
             remainder: Where the records do not come out even: "pad" repeats a few and "drop" leaves a few
                 out, so that ranks have equal steps, and "keep" does neither. By default a shuffled, mixed or
                 endless pass pads, and any other raises.
@@ -226,10 +236,11 @@ class Verbs(Generic[Sample, Same, Changed]):
             >>> [sum(1 for _ in dataset.shard(rank, 3, remainder="keep")) for rank in range(3)]
             [34, 33, 33]
         """
-        if rank is not None and world_size is not None:
-            shard = Shard(operator.index(rank), operator.index(world_size), remainder)
-        elif rank is None and world_size is None:
-            shard = Shard(remainder=remainder, is_automatic=True)
+        if rank is None and world_size is None:
+            shard = Shard(is_automatic=True) if group is None else shard_in(group)
+        elif rank is not None and world_size is not None and group is None:
+            shard = Shard(operator.index(rank), operator.index(world_size))
         else:
-            raise TypeError("shard takes both rank and world_size, or neither")
+            raise TypeError("shard takes both rank and world_size, or a group, or none of them")
+        shard = replace(shard, remainder=remainder)
         return self._iterable(replace(self._current_plan(), shard=shard))

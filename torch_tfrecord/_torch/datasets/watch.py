@@ -54,10 +54,11 @@ class PassWatch:
 
     def _compare_ranks(self) -> None:
         plan, shard = self._plan, self._shard
-        if not shard.is_automatic or shard.world_size == 1 or get_worker_info():
+        if not (shard.is_automatic or shard.neighbours) or shard.world_size == 1 or get_worker_info():
             return
         epoch, size = self._cursor.epoch * plan.is_shuffled, plan.batching.size if plan.batching else 1
-        if (other := rank_that_differs(key_of(plan.fingerprint, epoch, size))) is not None:
+        other = rank_that_differs(key_of(plan.fingerprint, epoch, size), neighbours=shard.neighbours)
+        if other is not None:
             raise ValueError(
                 f"this rank and rank {other} each read a share of other data, or of another order of it, so "
                 "records are lost. Datasets split themselves over ranks: give every rank the same files, "

@@ -17,7 +17,9 @@ def refuse_wrong(
 ) -> None:
     """`sampler` may be a batch sampler."""
     if isinstance(dataset, IterableDataset):
-        if shuffle or sampler is not None:
+        plan = dataset._plan if isinstance(dataset, Pipeline) else None
+        has_indices = plan and plan.shard and plan.is_plain and not plan.is_shuffled
+        if (shuffle or sampler is not None) and not has_indices:
             raise ValueError(
                 "shuffle= and samplers are for map-style datasets; use dataset.shuffle() on this one"
             )
@@ -31,6 +33,18 @@ def refuse_wrong(
         raise ValueError("pass shuffle or a sampler, not both")
     if (threads is not None and threads < 0) or (prefetch is not None and prefetch < 1):
         raise ValueError("num_threads must not be negative, and prefetch_factor must be positive")
+
+
+def refuse_two_splits(loader: "Loader") -> None:
+    own = loader._plan.shard
+    splits = {(each.rank, each.world_size) for each in (own, loader.group) if each and not each.is_automatic}
+    if len(splits) > 1:
+        raise ValueError("group= and the dataset's shard() name different shares; pass only one of them")
+    if any(ranks > 1 for _, ranks in splits) and loader._sampling and loader._sampling.ranks:
+        raise ValueError(
+            "this sampler splits the data over ranks itself, so leave out group= and shard(), "
+            "or pass a sampler of the whole dataset"
+        )
 
 
 def refuse_unequal(loader: "Loader") -> None:

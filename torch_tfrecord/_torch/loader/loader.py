@@ -17,7 +17,7 @@ from ..._adapters import lightning_loops
 from ..._adapters.accelerate import refuse_rebuilding
 from ..._adapters.callers import asking_loop, calling_package
 from ..._adapters.lightning_callback import running_trainer
-from ..._adapters.ranks import AutomaticShard, fabric_shard
+from ..._adapters.ranks import AutomaticShard, Group, fabric_shard, shard_in
 from ..._adapters.wrappers import parts_of
 from ..._engine.plan import verbs as building
 from ..._engine.plan.plan import Plan
@@ -27,15 +27,18 @@ from ..._order.shard import Shard
 from ..datasets.datasets import Pipeline, plan_of, plans_within, steps_per_epoch
 from ..datasets.epochs import EpochClock
 from ..datasets.watch import PassWatch
-from .arguments import describe_arguments, refuse_unequal, refuse_wrong, warn_of_unused
+from .arguments import describe_arguments, refuse_two_splits, refuse_unequal, refuse_wrong, warn_of_unused
 from .feeding import Feeder, default_threads
 from .passes import Pass, Passes, Position
 from .sampling import NoIndices, OwnBatchSampler, OwnSampler, SamplerForLightning, Sampling, index_finder
-from .state import State, StateDict, decode_state, misfit_of
+from .state import State, StateDict, after_change, after_release, decode_state, misfit_of
 from .statistics import LoaderStats, Timing
 
 _LIGHTNING = ("lightning", "pytorch_lightning", "lightning_fabric")
-_NEXT_EPOCH = "To go on with the next epoch instead, pass strict=False to the Loader"
+_NEXT_EPOCH = (
+    "To go on with the next epoch instead, pass strict=False to the Loader or to load_state_dict. "
+    "The sources of a mix then go on where they stopped"
+)
 
 
 class Loader(DataLoader[Any]):
@@ -84,7 +87,9 @@ class Loader(DataLoader[Any]):
         timeout: Seconds to wait for a worker's batch, or 0 for no limit.
         generator: Its initial seed takes the place of `seed`.
         strict: Whether a state or a checkpoint that cannot be resumed exactly raises. Otherwise the next
-            epoch begins.
+            epoch begins, and the sources of a changed `mix` go on where they stopped.
+        group: The ranks to split the data over, if not all: a process group, or a one-dimensional
+            `DeviceMesh` such as `mesh["dp"]`.
 
     Example:
         >>> loader = ttr.Loader(ttr.TFRecordDataset("data.tfrecord").shuffle(seed=0), batch_size=32)
@@ -117,6 +122,7 @@ class Loader(DataLoader[Any]):
         timeout: float = 0,
         generator: torch.Generator | None = None,
         strict: bool = True,
+        group: "Group | None" = None,
     ) -> None:
         if isinstance(sampler, SamplerForLightning):
             original = sampler.loader
@@ -144,6 +150,7 @@ class Loader(DataLoader[Any]):
         # Frameworks rebuild a loader from its attributes, so each argument is kept under its own name.
         self.shuffle, self.remainder = bool(shuffle), Shard(remainder=remainder).remainder
         self.equal_batches, self.in_order, self.strict = equal_batches, in_order, strict
+        self.group = None if group is None else shard_in(group)  # A process group cannot be pickled.
         # The order must not depend on how far a generator has been used.
         self.seed = seed if generator is None else generator.initial_seed()
         self.num_threads = num_threads
@@ -163,6 +170,7 @@ class Loader(DataLoader[Any]):
         self._latest_ids: object = None
         self._show_samplers()
         refuse_unequal(self)
+        refuse_two_splits(self)
         if not is_copy:
             warn_of_unused(self, seed, generator)
 
@@ -259,10 +267,11 @@ class Loader(DataLoader[Any]):
     def _shard(self) -> Shard:
         if self._sampling and self._sampling.ranks:
             return Shard()
-        shard = self._rank.current(self._plan.shard)
+        shard = self._rank.current(self.group or self._plan.shard)
         if shard.is_automatic and self._rank_under_fabric:
             shard = replace(self._rank_under_fabric, remainder=shard.remainder, is_automatic=True)
-        remainder = self.remainder or shard.remainder or ("pad" if self.equal_batches else None)
+        asked = self._plan.shard and self._plan.shard.remainder
+        remainder = self.remainder or asked or ("pad" if self.equal_batches else None)
         return replace(shard, remainder=remainder)
 
     def __len__(self) -> int:
@@ -316,8 +325,9 @@ class Loader(DataLoader[Any]):
 
         Args:
             state: From `state_dict`.
-            strict: With False, a state that does not fit begins the epoch after its own. The default is the
-                Loader's.
+            strict: With False, a state that does not fit begins the epoch after its own. A `mix` may then
+                have other weights or sources: each source that the state knows, by its files, selection and
+                seed, goes on where it stopped. The default is the Loader's.
 
         Raises:
             ValueError: If the state is damaged, or is from other files, or another seed, selection or repeat.
@@ -344,12 +354,12 @@ class Loader(DataLoader[Any]):
             raise ValueError(f"{misfit}. {_NEXT_EPOCH}")
         if misfit:
             is_under_way = cursor.is_under_way or saved.owner is not None
-            return self._pass_of_epoch(cursor.epoch + is_under_way).position, False
+            start = self._pass_of_epoch(cursor.epoch + is_under_way).start
+            start = after_change(own.given, saved, start, saved.fingerprint == own.fingerprint(cursor))
+            return own.starting_at(start).position, False
         if cursor.round >= (own.given.extent.rounds or math.inf):
             raise ValueError("this state is damaged: it is past the dataset's last repeat")
-        return (
-            own if cursor.is_under_way else own.starting_at(cursor._replace(is_released=False))
-        ).position, True
+        return own.starting_at(after_release(own.given, cursor), own.saved_draw).position, True
 
     def _pass_from(self, cursor: Cursor, saved_draw: str = "", is_thorough: bool = True) -> Pass:
         plan, workers = self._current_plan(is_thorough), max(1, self.num_workers)
@@ -359,7 +369,7 @@ class Loader(DataLoader[Any]):
 
     def _pass_of_epoch(self, epoch: int, is_thorough: bool = True) -> Pass:
         own = self._pass_from(Cursor(epoch), is_thorough=is_thorough)
-        return own.starting_at(Cursor(epoch, seed=self._clock.seed_for(own.given, own.shard)))
+        return own.starting_at(self._clock.start_of(epoch, own.given, own.shard))
 
     def _next_pass(self, is_thorough: bool = False) -> Pass:
         if loaded := self._passes.loaded:
@@ -382,7 +392,8 @@ class Loader(DataLoader[Any]):
         """
         if self._timing is None:
             raise RuntimeError("this Loader has no statistics until a pass has begun")
-        return self._timing.stats()
+        position = self._passes.position() or self._next_pass().position
+        return replace(self._timing.stats(), sources=position.sources())
 
     def __iter__(self) -> Generator[Any, None, None]:  # type: ignore[override]
         # A generator, so the epoch binds at the first batch: frameworks call set_epoch after iter.

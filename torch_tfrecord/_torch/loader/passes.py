@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ..._adapters.callers import ForLoop
 from ..._engine.plan.plan import Plan
 from ..._engine.plan.stages import Mark
+from ..._engine.plan.variants import places_at, source_names
 from ..._engine.running.marks import meaning_of_marks
 from ..._order.hashing import key_of
 from ..._order.schedule import Cursor, Schedule
@@ -15,6 +16,7 @@ from ..._order.shard import Shard
 from ..datasets.epochs import EpochClock
 from .sampling import Draw, Sampling
 from .state import Owner, State, StateDict, encode_state
+from .statistics import SourceStats
 
 
 @dataclass(eq=False)
@@ -105,7 +107,7 @@ class Position(NamedTuple):
     def cursor(self) -> Cursor:
         own = self.own
         if own.is_complete and self.done == own.done:
-            return Cursor(own.start.epoch + 1, seed=own.start.seed)
+            return own.start.start_of(own.start.epoch + 1)
         if not self.done:
             return own.start
         return self.marked or own.schedule.advanced(own.start, self.done)
@@ -113,7 +115,19 @@ class Position(NamedTuple):
     def state_dict(self) -> StateDict:
         own, cursor = self.own, self.cursor
         draw = "" if not cursor.is_under_way else own.draw_digest if self.done else own.saved_draw
-        return encode_state(State(cursor, own.fingerprint(cursor), own.owner, own.wrapped_digest, draw))
+        state = State(cursor, own.fingerprint(cursor), own.owner, own.wrapped_digest, draw)
+        places, is_exact = places_at(own.given, cursor, own.shard, own.workers)
+        return encode_state(state._replace(places=places if is_exact else None))
+
+    def sources(self) -> list[SourceStats]:
+        """Of a mixture: how much each source has given."""
+        plan, cursor = self.own.given, self.cursor
+        if not plan.is_mixed:
+            return []
+        places = places_at(plan, cursor, self.own.shard, self.own.workers)[0]
+        counts = [places[name].drawn for name in source_names(plan, cursor.seed)]
+        sizes = [max(1, part.order.size) for part in plan.source.parts]
+        return [SourceStats(count, count / size) for count, size in zip(counts, sizes)]
 
 
 @dataclass(eq=False)
@@ -161,7 +175,7 @@ class Passes:
 
     def load(self, position: Position) -> None:
         self._clock.resume_in(position.cursor.epoch - 1)
-        self._clock.keep_seed(position.cursor.seed)
+        self._clock.go_on_from(position.cursor)
         self._loaded, self._first_after_load = (position, self._clock.generation), None
         self._open, self._ended, self.trained = [], None, type(None)
 

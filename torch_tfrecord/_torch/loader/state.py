@@ -5,12 +5,18 @@ lacks, and keeps one rank's value for each. So a Loader always has the same keys
 say is in "data", and what differs by rank is under a key of that rank's own.
 """
 
+import json
 from collections.abc import Mapping
+from itertools import pairwise
+from operator import index
 from typing import Any, NamedTuple
 
 from ..._adapters.ranks import group_shard
+from ..._engine.plan.plan import Plan
+from ..._engine.plan.variants import source_names
 from ..._engine.running.marks import decode_mark, encode_mark, read_stamp, stamp_of
 from ..._order.dealing import Layout
+from ..._order.mixture import NO_END, Origin, Place
 from ..._order.schedule import Cursor
 from ..._order.shard import Shard
 
@@ -32,11 +38,15 @@ class State(NamedTuple):
     """A digest of our datasets inside a wrapper, such as a `ConcatDataset`."""
     draw: str = ""
     """A digest of what the sampler gave for the epoch."""
+    places: dict[str, Place] | None = None
+    """Where each source of a mixture stands, by its digest. None if that cannot be told."""
 
 
 def encode_state(state: State) -> StateDict:
     cursor, owner = state.cursor, state.owner
     notes = {"parts": state.wrapped, "draw": state.draw, "own": "1" * bool(owner and _has_drifted(cursor))}
+    if state.places != {} or cursor.origin:
+        notes["mix"] = json.dumps([state.places, cursor.origin], separators=(",", ":"))
     stamp = stamp_of(state.fingerprint, cursor)
     shared = {
         "version": _VERSIONS[-1],
@@ -66,7 +76,10 @@ def decode_state(saved: Mapping[str, Any], rank: int) -> State:
         fingerprint, cursor = read_stamp(saved["data"], cursor)
         notes = dict(note.partition("=")[::2] for note in saved["data"].split(";"))
         owner = dict(saved.get("owner", {})) if "own" in notes or saved["version"] == 2 else None
-    except (KeyError, TypeError, AttributeError) as error:
+        places, origin = json.loads(notes.get("mix", "[{},null]"))
+        places = places and _places_from(places)
+        cursor = cursor._replace(origin=origin and Origin(index(origin[0]), _places_from(origin[1])))
+    except (KeyError, IndexError, TypeError, AttributeError, json.JSONDecodeError) as error:
         raise ValueError(f"this is not a state from Loader.state_dict ({error!r})") from None
     counts = [n + 1 if type(n) is int else 0 for n in (cursor.epoch, cursor.round, cursor.turn)]
     counts += [count for layout, steps in history for count in (*layout[:3], steps)]
@@ -76,7 +89,16 @@ def decode_state(saved: Mapping[str, Any], rank: int) -> State:
         or len(cursor.marks) != (owner or {}).get("workers", 0)
     ):
         raise ValueError("this state is damaged: it holds a value that Loader.state_dict never writes")
-    return State(cursor, fingerprint, owner, notes.get("parts", ""), notes.get("draw", ""))
+    return State(cursor, fingerprint, owner, notes.get("parts", ""), notes.get("draw", ""), places)
+
+
+def _places_from(saved: Mapping[str, Any]) -> dict[str, Place]:
+    places = {}
+    for name, (bounds, first_cycle, is_released) in saved.items():
+        if len(bounds) % 2 == 0 or not all(start < stop for start, stop in pairwise([-1, *bounds, NO_END])):
+            raise ValueError("this state is damaged: a source of its mixture has no valid place")
+        places[name] = Place(tuple(map(index, bounds)), index(first_cycle), bool(is_released))
+    return places
 
 
 def _has_drifted(cursor: Cursor) -> bool:
@@ -110,3 +132,37 @@ def misfit_of(saved: State, own: State) -> str | None:
         f"{cause}, each rank has a state of its own, which resumes only on the same layout; "
         f"this one {found}, but here {name}={ours.get(name)!r}"
     )
+
+
+def after_release(plan: Plan, cursor: Cursor) -> Cursor:
+    """Where a state that fits goes on. One of 0.1.0 or 0.2.0 ends its epoch in the old order.
+
+    The sources of its mixture keep that order for good, since their cycles do not end with an epoch.
+    """
+    if cursor.is_released and plan.is_mixed and not cursor.origin and (cursor.epoch or cursor.is_under_way):
+        places = dict.fromkeys(source_names(plan, cursor.seed), Place(is_released=True))
+        cursor = cursor._replace(origin=Origin(0, places))
+    return cursor._replace(is_released=cursor.is_released and cursor.is_under_way)
+
+
+def after_change(plan: Plan, saved: State, start: Cursor, is_same_data: bool) -> Cursor:
+    """The start of the epoch that follows a state that does not fit, with its sources where they stopped."""
+    cursor = saved.cursor
+    if is_same_data:  # Only the ranks or workers differ.
+        return after_release(plan, cursor).start_of(start.epoch)
+    if not plan.is_mixed:
+        return start._replace(origin=Origin(start.epoch, saved.places) if saved.places else None)
+    if cursor.is_released and not cursor.origin and start.epoch:
+        raise ValueError(
+            "a state from before 0.3.0 has one digest for a whole mixture, and so does not say how far each "
+            "source had come. Load it into a Loader of the old mixture, and pass that Loader's state_dict() "
+            f"here; or start every source anew with set_epoch({start.epoch}) in place of loading"
+        )
+    if saved.places is None:
+        raise ValueError(
+            "this state does not say how far each source had come, because a shuffle, filter, flat_map or "
+            "repeated take followed its mix. Use a state from the end of an epoch, and from then on shuffle "
+            f"and select the parts; or start all anew with set_epoch({start.epoch}) in place of loading"
+        )
+    seed = cursor.seed if saved.places else start.seed
+    return Cursor(start.epoch, seed=seed, origin=Origin(start.epoch, saved.places))

@@ -2,12 +2,18 @@
 
 from dataclasses import dataclass, field
 from time import perf_counter
+from typing import NamedTuple
 
 from ..._engine.plan.plan import Plan
 from ..._engine.running import Meter
 
 _STAGES = ("read", "decode", "map", "collate", "device")
 _NEGLIGIBLE_WAIT = 0.1
+
+
+class SourceStats(NamedTuple):
+    samples: int
+    passes: float
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,9 @@ class LoaderStats:
             the samples made for them. The others are "collate" and "device".
         bottleneck: The stage that your loop waited for most, or "consumer" if it hardly waited.
         advice: A sentence that names the bottleneck and says what to change.
+        sources: For each dataset of a `mix`: the `samples` that it has given to all ranks in the whole run,
+            and how many `passes` over it those make. In mid-epoch they are about right if a `shuffle`
+            follows the `mix`, and after a `filter` they are those of the epoch's start.
 
     Example:
         >>> loader = ttr.Loader(ttr.TFRecordDataset("data.tfrecord"), batch_size=32)
@@ -41,13 +50,19 @@ class LoaderStats:
     stages: dict[str, float]
     bottleneck: str
     advice: str
+    sources: list[SourceStats] = field(default_factory=list)
 
     def __str__(self) -> str:
         seconds = max(self.seconds, 1e-9)
         stages = ", ".join(f"{name} {spent:.2f} s" for name, spent in self.stages.items())
+        sources = "".join(
+            f"\nSource {number}: {samples:,} samples, {passes:.2f} passes"
+            for number, (samples, passes) in enumerate(self.sources)
+        )
         return (
             f"{self.samples:,} samples in {self.seconds:.2f} s: {self.samples / seconds:,.0f} samples/s, "
             f"{self.bytes / seconds / 1e6:,.1f} MB/s. Waited {self.waited:.2f} s.\n{stages}\n{self.advice}"
+            f"{sources}"
         )
 
 
