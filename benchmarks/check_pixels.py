@@ -90,6 +90,16 @@ class Resized(_Numbered):
         return labels
 
 
+class Whole(_Numbered):
+    """Pictures at their stored size."""
+
+    def keys(self, columns: Columns, notes: Notes) -> Iterable[int]:
+        green, labels = columns["image"][..., 1].astype(int), columns["label"]
+        difference = np.abs(green - [photos.unramped(n, green.shape[1:])[..., 1] for n in labels]).mean()
+        require(difference < TOLERANCE, f"images are off by {difference:.1f} of 255 on average")
+        return labels
+
+
 class Crops(_Numbered):
     """Each field but the label has one or more crops of the record's picture."""
 

@@ -60,6 +60,8 @@ CORPUS = Dataset("corpus", partial(synthetic.documents, median=50), 156_250, 1, 
 SEQUENCES = Dataset("sequences", synthetic.sequences, 32 * 2048, 32)
 WIDE = Dataset("wide", synthetic.wide, 8192)
 IMAGENET = Dataset("imagenet", synthetic.imagenet, 4096, 8)
+QUALITIES = {q: Dataset(f"imagenet-{q}", partial(synthetic.imagenet, quality=q), 2048, 8) for q in (75, 95)}
+THUMBNAILS = {n: Dataset(f"jpeg-{n}", partial(synthetic.jpegs, size=(n, n)), 30_000) for n in (32, 64)}
 DETECTION = Dataset("detection", synthetic.detection, 2048, 8)
 SEGMENTATION = Dataset("segmentation", synthetic.segmentation, 2048, 8)
 VIDEOS = Dataset("videos", synthetic.videos, 128, 8)

@@ -9,6 +9,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
@@ -16,13 +17,13 @@ from typing import Any
 
 import numpy as np
 
-from . import check
+from . import check, gil
 from .contenders import Epoch, batch_length
 from .workloads import Workload
 
 Json = dict[str, Any]
 WARM_UP = 0.35  # As a share of the time measured.
-CHECKED = ("warm", "cold", "oversize")  # These modes need the keys that a check expects.
+CHECKED = ("warm", "first_epoch", "cold", "oversize")  # These modes need the keys that a check expects.
 
 
 @dataclass(frozen=True)
@@ -117,15 +118,19 @@ def warm(trial: Trial) -> Json:
     sizes = _sizes(trial.start(), trial.workload)
     next(sizes)
     first = time.perf_counter() - began
+    is_ours = trial.library.PACKAGE == "torch-tfrecord"
+    for _ in range(trial.workload.earlier_epochs * is_ours):
+        _consume(sizes, 0, to_epoch_end=True)
     samples, elapsed = _consume(sizes, WARM_UP * trial.seconds)
     workload = trial.workload
     in_epoch = len(np.load(workload.check.file(workload.data, workload.fields), mmap_mode="r"))
     short = in_epoch * elapsed < samples * trial.seconds / 2
     if short:
         _consume(sizes, 0, to_epoch_end=True)
-    before = _proc_total("self/io", "rchar")
-    samples, elapsed = _consume(sizes, trial.seconds, to_epoch_end=short)
-    read = _proc_total("self/io", "rchar") - before
+    with gil.sampling() if is_ours else nullcontext({}) as ticks:
+        before = _proc_total("self/io", "rchar")
+        samples, elapsed = _consume(sizes, trial.seconds, to_epoch_end=short)
+        read = _proc_total("self/io", "rchar") - before
     result = {
         "value": samples / elapsed,
         "first_batch": first,
@@ -133,7 +138,19 @@ def warm(trial: Trial) -> Json:
         "read_per_sample": read / samples,
     }
     del sizes
-    return result | _verify(trial)
+    return result | ticks | _verify(trial)
+
+
+def first_epoch(trial: Trial) -> Json:
+    """Samples a second over a whole epoch of files in the page cache, with no seek points noted before."""
+
+    def once() -> float:
+        shutil.rmtree(Path(os.environ["TORCH_TFRECORD_CACHE"], "seeks"), ignore_errors=True)
+        samples, elapsed = _consume(_sizes(trial.start(), trial.workload), 0, to_epoch_end=True)
+        return samples / elapsed
+
+    next(_sizes(trial.start(), trial.workload))  # Loads the code.
+    return {"value": _median_rate(once, trial.seconds)} | _verify(trial)
 
 
 def cold(trial: Trial) -> Json:

@@ -99,6 +99,13 @@ SECTIONS = {
         charted=True,
     ),
     "imagenet": Section({"imagenet": (2.5, 3)}, ("loader", "fast"), _BOTH, charted=True),
+    "jpegs": Section(
+        dict.fromkeys(
+            ("imagenet-75-first", "imagenet-75", "imagenet-95-first", "imagenet-95", "jpeg-32", "jpeg-64")
+        ),
+        _LOADER,
+        _BOTH,
+    ),
     "cold": Section(
         {"cold": 2, "cold-small": None, "cold-faces": None}, _LOADER, _BOTH, ("bare",), charted=True
     ),

@@ -1,6 +1,7 @@
 """Turn a saved run into the tables of docs/benchmarks.md and the README's chart."""
 
 import argparse
+import math
 import re
 import statistics
 from collections.abc import Callable, Collection
@@ -114,6 +115,23 @@ def _workloads() -> str:
     return _table(rows, left=2)
 
 
+def _gil(run: Json, workloads: Collection[str]) -> str:
+    """The share of each workload's processor time under the GIL, from the ticks of all rounds."""
+    rows: Table = []
+    for workload in workloads:
+        row = {}
+        for who in ("loader", "baseline"):
+            rounds = run["results"].get(f"{workload}/{who}", [])
+            held, ticks = (sum(each.get(key, 0) for each in rounds) for key in ("ticks_under_gil", "ticks"))
+            if ticks and not WORKLOADS[workload].busy:
+                error = math.sqrt(max(held, 1) * (1 - held / ticks)) / ticks
+                row[f"{CONTENDERS[who].title}: under the GIL"] = f"{held / ticks:.1%} ± {error:.1%}"
+                row[f"{CONTENDERS[who].title}: most cores"] = f"{ticks / max(held, 1):.0f}"
+        rows += [{"Workload": f"`{workload}`"} | row] if row else []
+    titles = dict.fromkeys((title for row in rows for title in row), "-")
+    return _table([titles | row for row in rows]) if rows else ""
+
+
 def _batched(name: str) -> bool:
     return WORKLOADS[name].mode not in ("write", "scan", "cold_scan") and name != "buckets"
 
@@ -126,13 +144,19 @@ def markdown(run: Json, sections: Collection[str] = SECTIONS, workloads: Collect
         measured = [each for each in workloads if any(results.median(run, each, who) for who in section.ours)]
         if tables := _section(run, section, measured):
             parts += [f"### {name}", tables]
+    if table := _gil(run, workloads):
+        parts += ["### gil", table]
     return "\n\n".join(parts) + "\n"
 
 
 def fill(page: str, run: Json) -> str:
     """The page with whatever lies between `<!-- NAME -->` and `<!-- end -->` written anew."""
     parts = {name: _section(run, section, WORKLOADS) or "Not measured." for name, section in SECTIONS.items()}
-    parts |= {"machine": _machine(run), "workloads": _workloads()}
+    parts |= {
+        "machine": _machine(run),
+        "workloads": _workloads(),
+        "gil": _gil(run, WORKLOADS) or "Not measured.",
+    }
     for name, text in parts.items():
         marked = re.search(rf"<!-- {name} -->(.*?)<!-- end -->", page, re.DOTALL)
         if not marked:

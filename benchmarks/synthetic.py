@@ -124,14 +124,14 @@ def tiles(count: int) -> Iterator[Row]:
 # From here on a record's label is its number, which tells the check what pixels to expect.
 
 
-def jpegs(count: int) -> Iterator[Row]:
+def jpegs(count: int, size: tuple[int, int] = JPEG_SIZE) -> Iterator[Row]:
     for number in range(count):
-        yield {"image": photos.jpeg(number, JPEG_SIZE), "label": number}
+        yield {"image": photos.jpeg(number, size), "label": number}
 
 
-def imagenet(count: int) -> Iterator[Row]:
+def imagenet(count: int, quality: int = 90) -> Iterator[Row]:
     for number in range(count):
-        yield {"image": photos.jpeg(number, photos.varied_size(number)), "label": number}
+        yield {"image": photos.jpeg(number, photos.varied_size(number), quality=quality), "label": number}
 
 
 def detection(count: int) -> Iterator[Row]:

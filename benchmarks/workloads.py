@@ -33,6 +33,7 @@ class Workload:
     longer: float = 1  # Multiplies the time measured, where batches are few.
     busy: float = 0  # Seconds of Python that the consumer runs for each batch.
     cached: bool = False  # The time to the first batch is reported, so ours first fills its cache.
+    earlier_epochs: int = 0  # Ours reads these first, in which it notes the seek points of JPEGs.
     name: str = ""
 
 
@@ -127,7 +128,23 @@ WORKLOADS = {
         _each(["frames"], (-1, 128), "uint8") | _LABEL,
         check=check.Padded(),
     ),
-    "imagenet": _imagenet,
+    "imagenet": replace(_imagenet, earlier_epochs=1),
+    **{
+        f"imagenet-{quality}{suffix}": replace(
+            _imagenet, about=f"`imagenet` on 2,048 JPEGs of quality {quality}: {when}", data=data, **options
+        )
+        for quality, data in datasets.QUALITIES.items()
+        for suffix, when, options in [
+            ("-first", "the first epoch", {"mode": "first_epoch"}),
+            ("", "from the third epoch on", {"earlier_epochs": 2}),
+        ]
+    },
+    **{
+        f"jpeg-{side}": Workload(
+            f"30,000 JPEGs of {side}x{side}", data, "resize", _images(side), check=check_pixels.Whole()
+        )
+        for side, data in datasets.THUMBNAILS.items()
+    },
     "busy": replace(
         _imagenet, about="`imagenet` while the consumer runs 15 ms of Python a batch", busy=0.015
     ),

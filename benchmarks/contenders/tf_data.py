@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from .. import synthetic, workloads
 from ..synthetic import Row, Steps
-from ..workloads import Workload
+from ..workloads import WORKLOADS, Workload
 from . import SHUFFLE_BUFFER, Epoch, epochs_of, tf_images
 
 PACKAGE = "tensorflow-cpu"
@@ -38,6 +38,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
         ("jpeg", "png", "imagenet", "busy", "detection", "segmentation", "clips", "views"), _DECODING
     ),
     **dict.fromkeys(("windows", "randaugment", "two-views"), _DECODING),
+    **{name: _DECODING for name in WORKLOADS if name.startswith(("imagenet-", "jpeg-"))},
 }
 
 
