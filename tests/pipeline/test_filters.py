@@ -50,6 +50,7 @@ def test_a_filter_gives_the_batches_of_select(threads, dataset):
 
 USES = [dict, list, len, repr, copy.copy, copy.deepcopy, tree_leaves, lambda s: {**s}, lambda s: s | {}]
 USES += [lambda s: pickle.loads(pickle.dumps(s)), lambda s: list(s.items()), lambda s: (lambda **k: k)(**s)]
+USES += [lambda s: json.dumps(s, default=str), lambda s: (len if s else is_above)(s)]
 USES += [lambda s: (s.get("id"), s.get("none", 5), "raw" in s, "none" in s, isinstance(s, dict), bool(s))]
 
 
@@ -58,6 +59,18 @@ def test_a_filter_sees_a_whole_dict(use, dataset):
     seen = []
     assert not list(dataset.take(3).filter(lambda sample: seen.append(use(sample))).batch(2))
     assert plain(seen) == plain([use(sample) for sample in dataset.take(3)])
+
+
+def test_a_sample_that_is_passed_on_is_whole(dataset):
+    def size(sample):
+        return len(sample)
+
+    for keep in (
+        lambda s: size(s) == 5,
+        lambda s: (size if s["id"] >= 0 else is_above)(s) == 5,
+        lambda s: [*s],
+    ):
+        assert len(next(iter(dataset.filter(keep).batch(3)))["id"]) == 3
 
 
 def test_a_filter_that_hands_its_sample_on_gets_a_plain_dict(dataset):
@@ -76,6 +89,10 @@ class Above:
         return sample["id"] > 5
 
 
+def is_above(sample, least):
+    return sample["id"] > least
+
+
 KEY = "id"
 LOOK_UPS = [
     lambda s: s["id"] > 5,
@@ -83,6 +100,7 @@ LOOK_UPS = [
     lambda s: all(s[key] > 5 for key in ["id"]),
     partial(lambda least, s: s["id"] > least, 5),
     Above(),
+    lambda s: is_above(s, 5),
 ]
 
 

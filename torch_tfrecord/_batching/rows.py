@@ -1,16 +1,16 @@
 """Samples for a filter, which cost only the fields that it looks up.
 
 C code reads a dict's entries directly, and would miss those that are not made yet. So such a sample goes only
-to a function whose code shows that it never hands the sample on.
+to a function whose code shows that it hands the sample to nothing but other such functions.
 """
 
 import dis
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
-from itertools import groupby
+from itertools import groupby, takewhile
 from operator import attrgetter
 from types import CodeType, FunctionType, MethodType
-from typing import Any
 
 import numpy as np
 import torch
@@ -22,6 +22,11 @@ from .samples import Stated, cut
 from .trees import Path
 
 _LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_CONST", "LOAD_GLOBAL", "LOAD_SMALL_INT")
+_GETS = (("LOAD_METHOD", "get"), ("LOAD_ATTR", "get"))
+_MOST_DEPTH = 3
+
+_Step = tuple[str, object]
+"""The name of an instruction, and its argument."""
 
 
 class _Table(dict):
@@ -55,8 +60,8 @@ class Row(dict):
         return self[name] if name in self else default  # noqa: SIM401
 
 
-def only_looks_up(function: object) -> bool:
-    """Whether a function of one sample uses it only as a `Row` allows. When in doubt, it does not."""
+def only_looks_up(function: object, depth: int = 0) -> bool:
+    """Whether a function uses its first argument only as a `Row` allows. When in doubt, it does not."""
     place = 0
     if type(function) is partial:
         function, place = function.func, len(function.args)
@@ -64,31 +69,49 @@ def only_looks_up(function: object) -> bool:
         function = function.__call__
     if isinstance(function, MethodType):
         function, place = function.__func__, place + 1
-    if not isinstance(function, FunctionType) or function.__code__.co_argcount <= place:
+    if (
+        not isinstance(function, FunctionType)
+        or function.__code__.co_argcount <= place
+        or depth > _MOST_DEPTH
+    ):
         return False
-    return _only_looks_up(function.__code__, function.__code__.co_varnames[place])
+    code, cells = function.__code__, function.__closure__ or ()
+    known = {("LOAD_GLOBAL", name): function.__globals__.get(name) for name in code.co_names}
+    with suppress(ValueError):  # A cell may still be empty.
+        known |= {("LOAD_DEREF", name): cell.cell_contents for name, cell in zip(code.co_freevars, cells)}
+    return _is_only_looked_up(
+        code, code.co_varnames[place], lambda step: only_looks_up(known.get(step), depth + 1)
+    )
 
 
-def _only_looks_up(code: CodeType, name: str) -> bool:
-    steps: list[tuple[str, Any]] = []
-    for step in dis.get_instructions(code):
-        is_subscript = step.opname == "BINARY_SUBSCR" or (step.opname, step.argrepr) == ("BINARY_OP", "[]")
-        # Since Python 3.13, one instruction may load two variables.
-        arguments = step.argval if "FAST" in step.opname and type(step.argval) is tuple else [step.argval]
-        steps += [("SUBSCRIPT" if is_subscript else step.opname, argument) for argument in arguments]
-    for (operation, argument), second, third in zip(steps, steps[1:], [*steps[2:], ("", None)]):
-        if (
-            operation.startswith("LOAD")
-            and ("FAST" in operation or "DEREF" in operation)
-            and argument == name
-        ):
-            is_indexed = second[0].startswith(_LOADS) and third[0] == "SUBSCRIPT"
-            is_asked = second in (("LOAD_METHOD", "get"), ("LOAD_ATTR", "get")) or second[0] == "CONTAINS_OP"
-            if not (is_indexed or is_asked):
+def _is_only_looked_up(code: CodeType, name: str, takes_rows: Callable[[_Step], bool]) -> bool:
+    """`takes_rows` says whether what a step loads is a function that a `Row` may be passed on to."""
+    steps = [("START", None), *_steps_of(code), ("END", None), ("END", None)]
+    for at, (operation, argument) in enumerate(steps):
+        if "LOAD" in operation and ("FAST" in operation or "DEREF" in operation) and argument == name:
+            loads = len(list(takewhile(lambda step: step[0].startswith(_LOADS), steps[at:])))
+            following = steps[at + loads]
+            is_indexed = loads == 2 and following[0] == "SUBSCRIPT"
+            is_asked = loads == 1 and (following[0] == "CONTAINS_OP" or following in _GETS)
+            is_passed_on = following == ("CALL", loads) and takes_rows(steps[at - 1])
+            if not (is_indexed or is_asked or is_passed_on):
                 return False
     inner = [each for each in code.co_consts if isinstance(each, CodeType) and name in each.co_freevars]
     reaches_variables = {"locals", "vars", "eval", "exec"} & {*code.co_names}
-    return not reaches_variables and all(_only_looks_up(each, name) for each in inner)
+    return not reaches_variables and all(_is_only_looked_up(each, name, lambda _: False) for each in inner)
+
+
+def _steps_of(code: CodeType) -> Iterator[_Step]:
+    """Its instructions, without the differences between versions of Python."""
+    for step in dis.get_instructions(code):
+        if step.is_jump_target:
+            yield "TARGET", None
+        if step.opname == "BINARY_SUBSCR" or (step.opname, step.argrepr) == ("BINARY_OP", "[]"):
+            yield "SUBSCRIPT", None
+        elif "FAST" in step.opname and type(step.argval) is tuple:  # One instruction for two variables.
+            yield from ((step.opname, argument) for argument in step.argval)
+        elif step.opname not in ("PRECALL", "PUSH_NULL", "EXTENDED_ARG"):
+            yield step.opname, step.argval if isinstance(step.argval, str | int) else None
 
 
 def rows_of(columns: dict[str, Columns], schema: Schema, count: int) -> Iterator[Row]:

@@ -8,7 +8,8 @@ of those that leave a pipeline are kept in a table here, for as long as their te
 import weakref
 from collections.abc import Callable
 from functools import partial
-from itertools import pairwise, takewhile
+from itertools import pairwise, repeat, takewhile
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,13 +58,17 @@ def with_planar_images(columns: Columns, schema: Schema) -> Columns:
     return UNCHANGED(columns).numpy() if is_pixels else np.ascontiguousarray(columns)
 
 
-def to_samples(columns: Columns, schema: Schema, count: int) -> list[Any]:
-    """They may be `Typed`, and reach the user through `handed_out`."""
+def to_samples(columns: Columns, schema: Schema, count: int, is_final: bool) -> list[Any]:
+    """With `is_final` they are handed out at once, which is quicker. Otherwise they may be `Typed`."""
     stated: dict[Path, Stated] = {}
     samples = cut(columns, schema, count, stated)
     if not stated or _is_evident(stated):
         return samples
     listed = [path for path, own in stated.items() if own.type.form == "list"]
+    if is_final and not listed and type(schema) is dict and all(len(path) == 1 for path in stated):
+        for (name,), own in stated.items():
+            _remember(list(map(itemgetter(name), samples)), own)
+        return samples
     if not listed:
         return [Typed(sample, stated) for sample in samples]
     return [
@@ -115,6 +120,15 @@ def handed_out(sample: object) -> object:
         if (tensor := _first_tensor(_at(sample.value, path))) is not None:
             _handed_out[id(tensor)] = own, weakref.ref(tensor, partial(_handed_out.pop, id(tensor)))
     return sample.value
+
+
+def _remember(values: list[object], stated: Stated) -> None:
+    """What `handed_out` does, for one field of many samples and with no Python call for each."""
+    if set(map(type, values)) != {torch.Tensor}:
+        values = [tensor for tensor in map(_first_tensor, values) if tensor is not None]
+    ids = list(map(id, values))
+    references = map(weakref.ref, values, map(partial, repeat(_handed_out.pop), ids))
+    _handed_out.update(zip(ids, zip(repeat(stated), references)))
 
 
 def stated_of(values: list[object]) -> list[Stated | None]:

@@ -1,14 +1,15 @@
 """Turns a column into the value that a batch holds, in the form that its type states."""
 
 from collections.abc import Callable
-from itertools import pairwise
+from contextlib import suppress
+from itertools import compress, pairwise
 from typing import Any
 
 import numpy as np
 import torch
 
 from .._order.runs import expanded, offsets_from
-from .._schema.columns import Groups, as_groups, offsets_of, sliced, taken
+from .._schema.columns import Groups, as_groups, sliced, taken
 from .._schema.field_type import FieldType
 from ..errors import FeatureError
 from .padding import padded, padded_lists
@@ -51,10 +52,11 @@ def to_batch(column: Gathered, field: FieldType, convert: ImageConverter | None 
 
 def grouped(column: Gathered) -> Groups:
     """`as_groups`, for columns of tensors too."""
-    if isinstance(column, list) and column and all(isinstance(row, torch.Tensor) for row in column):
-        filled = [row for row in column if row.shape[0]] or column[:1]  # `tensor([])` has no true dtype.
-        if len({row.shape[1:] for row in filled}) == 1:
-            return Groups(torch.cat(filled), offsets_of(column))
+    if isinstance(column, list) and column and isinstance(column[0], torch.Tensor):
+        with suppress(RuntimeError, TypeError, AttributeError):  # They differ in more than their lengths.
+            lengths = [row.shape[0] for row in column]
+            filled = list(compress(column, lengths)) or column[:1]  # `tensor([])` has no true dtype.
+            return Groups(torch.cat(filled), offsets_from(np.array(lengths)))
     return as_groups(column)  # type: ignore[arg-type]
 
 

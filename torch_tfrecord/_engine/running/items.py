@@ -37,6 +37,8 @@ class ItemMaker:
         )
         self._next_batching = next((stage for stage in plan.stages if isinstance(stage, Batching)), None)
         self._schema = replace(plan, stages=self._sample_steps).schema
+        self._is_final = plan.schema is not None and not self._next_batching
+        """Whether the values of the samples reach the user as they were cut."""
         self._makes_rows = self._is_only_filtered()
 
     def _is_only_filtered(self) -> bool:
@@ -108,7 +110,7 @@ class ItemMaker:
     def _samples(self, groups: Iterable[tuple[Loaded, int]]) -> Iterator[Item]:
         for loaded, first in groups:
             marks = count(first) if loaded.kept is None else (loaded.kept.nonzero()[0] + first).tolist()
-            yield from _items_of(self.plan, loaded, marks, self._makes_rows)
+            yield from _items_of(self.plan, loaded, marks, self._makes_rows, self._is_final)
 
     def _batches(self, groups: Iterable[tuple[Loaded, int]]) -> Iterator[Item]:
         plan, batching = self.plan, self.plan.batching
@@ -162,18 +164,26 @@ def samples_of(plan: Plan, loaded: Loaded, steps: Sequence[Any] | None = None) -
     return (item[0] for item in items)
 
 
-def _items_of(plan: Plan, loaded: Loaded, marks: Iterable[Any], as_rows: bool) -> Iterator[Item]:
+def _items_of(
+    plan: Plan, loaded: Loaded, marks: Iterable[Any], as_rows: bool, is_final: bool = False
+) -> Iterator[Item]:
     is_table = as_rows and type(loaded.columns) is dict
-    samples = rows_of(loaded.columns, plan.source.schema, len(loaded.ids)) if is_table else _cut(plan, loaded)
+    samples = (
+        rows_of(loaded.columns, plan.source.schema, len(loaded.ids))
+        if is_table
+        else _cut(plan, loaded, is_final)
+    )
     return zip(
         samples, loaded.ids.tolist(), repeat(None) if loaded.keys is None else loaded.keys.tolist(), marks
     )
 
 
-def _cut(plan: Plan, loaded: Loaded) -> Iterable[Any]:
+def _cut(plan: Plan, loaded: Loaded, is_final: bool = False) -> Iterable[Any]:
     if isinstance(loaded.columns, Iterator):
         return _located(plan, loaded)
-    return to_samples(loaded.columns, plan.source.schema, len(loaded.ids)) if len(loaded.ids) else []
+    return (
+        to_samples(loaded.columns, plan.source.schema, len(loaded.ids), is_final) if len(loaded.ids) else []
+    )
 
 
 def _location(plan: Plan, loaded: Loaded, row: int) -> Location:

@@ -106,7 +106,11 @@ class Folder:
             found = dict(zip(paths := list(paths), pool.map(opened, paths)))
         for name, split in self.splits.items():
             if missing := [path for path in split.paths if found.get(path, path) is None]:
-                there = [number for number, path in enumerate(split.paths) if found.get(path)]
+                there = [
+                    number
+                    for number, path in enumerate(split.paths)
+                    if found.get(path) or not split.counts[number]
+                ]
                 run = [number for place, number in enumerate(there) if number == there[0] + place]
                 raise FileNotFoundError(
                     f"{shown(missing[0])}: no such shard. The folder lacks {len(missing):,} of the "
