@@ -7,8 +7,7 @@ import click
 
 from .._version import __version__
 from . import options
-from .failures import BAD_DATA, reported
-from .output import counted, jsonable, say, say_inspection, say_json
+from .output import BAD_DATA, counted, jsonable, reported, say, say_inspection, say_json
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})

@@ -13,16 +13,16 @@ import click
 
 from .._base.concurrency import Pool
 from .._base.limits import Limits
-from .failures import reported
+from .output import reported
 
-Command = Callable[..., Any]
+Command = Callable[..., int | None]
 _SECRET_KEY = re.compile("key|secret|token|pass|auth|credential|connection|sas", re.IGNORECASE)
 
 
 class Size(click.ParamType):
     name = "size"
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> int:
         if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([KMGT])i?)?B?", str(value), re.IGNORECASE)):
             self.fail(f"expected a number such as 5000, 64K, 128M or 2G, found {value!r}", param, ctx)
         return int(float(match[1]) * 1024 ** " KMGT".index((match[2] or " ").upper()))
@@ -40,8 +40,8 @@ def _limits(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) 
 
 def _storage_options(
     ctx: click.Context, param: click.Parameter, given: tuple[str, ...]
-) -> dict[str, Any] | None:
-    options: dict[str, Any] = {}
+) -> dict[str, object] | None:
+    options: dict[str, object] = {}
     for text in given:
         key, is_pair, value = text.partition("=")
         if not (key and is_pair):
@@ -52,7 +52,7 @@ def _storage_options(
     return options or None
 
 
-def _secrets_in(value: Any, is_secret: bool = False) -> list[str]:
+def _secrets_in(value: object, is_secret: bool = False) -> list[str]:
     if isinstance(value, dict):
         return [s for k, v in value.items() for s in _secrets_in(v, is_secret or bool(_SECRET_KEY.search(k)))]
     return [str(value)] if is_secret and len(str(value)) > 5 else []
@@ -105,7 +105,7 @@ def parallel(command: Command) -> Command:
     """Turns --workers and --scheduler into `executor`."""
 
     @functools.wraps(command)
-    def run(workers: int | None, scheduler: str | None, **arguments: Any) -> Any:
+    def run(workers: int | None, scheduler: str | None, **arguments: object) -> int | None:
         if workers and scheduler:
             raise click.UsageError("pass --workers or --scheduler, not both")
         with _executor(workers, scheduler) as executor:

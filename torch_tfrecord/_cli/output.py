@@ -1,13 +1,19 @@
-"""Prints what files hold, as text that a terminal only shows."""
+"""What the terminal gets: data as text that it only shows, and a line and an exit status for a failure."""
 
 import base64
+import errno
 import json
 import math
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from .._base.faults import printable
+from ..errors import TFRecordError
 
 if TYPE_CHECKING:
     from .._base.limits import Limits
@@ -15,13 +21,34 @@ if TYPE_CHECKING:
 
 _LONGEST_BINARY = 64
 _LONGEST_SAMPLE = 40
+BAD_DATA, BAD_USAGE = 1, 2
+_USAGE_ERRORS = (
+    ValueError,
+    ImportError,
+    FileNotFoundError,
+    FileExistsError,
+    IsADirectoryError,
+    NotADirectoryError,
+)
+# The library's messages name Python's arguments.
+_FLAGS = (
+    (r"limits=Limits\((\w+)=\.\.\.\)", lambda match: f"--limit {match[1]}=N"),
+    (r"^storage_options", lambda match: "--storage-option"),
+    (r"pass download=True, or ", lambda match: ""),
+    (r"keep_float64=False", lambda match: "--round-float64"),
+    (r"\b(force|keep_float64|shuffle|images)=True", lambda match: "--" + match[1].replace("_", "-")),
+    (
+        r"\b(features|image_key|label_key|shape|to|seed|shard_bytes|label_names|split)=(?=[ ,;]|$)",
+        lambda match: "--" + match[1].replace("_", "-"),
+    ),
+)
 
 
 def say(line: str = "", *, err: bool = False) -> None:
     click.echo(printable(line).encode(), err=err)
 
 
-def say_json(value: Any, indent: int | None = None) -> None:
+def say_json(value: object, indent: int | None = None) -> None:
     for line in json.dumps(value, ensure_ascii=False, allow_nan=False, indent=indent).split("\n"):
         say(
             line
@@ -34,7 +61,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def jsonable(value: Any, limits: "Limits", *, full: bool = False) -> Any:
+def jsonable(value: object, limits: "Limits", *, full: bool = False) -> Any:
     """Text becomes a string. Other bytes become base64, or just their size if they are many."""
     if isinstance(value, dict):
         return {key: jsonable(child, limits, full=full) for key, child in value.items()}
@@ -111,3 +138,28 @@ def _say_table(rows: list[list[str]]) -> None:
     widths = [min(48, max(map(len, column))) for column in zip(*rows)]
     for row in rows:
         say("  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip(" "))
+
+
+@contextmanager
+def reported(secrets: Iterable[str]) -> Iterator[None]:
+    def tell(label: str, message: object) -> None:
+        text = str(message)
+        for secret in secrets:
+            text = text.replace(secret, "***")
+        for pattern, flag in _FLAGS:
+            text = re.sub(pattern, flag, text)
+        say(f"{label}: {text}", err=True)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: tell("Warning", message)
+        try:
+            yield
+        except (TFRecordError, OSError, *_USAGE_ERRORS) as error:
+            if isinstance(error, OSError) and error.errno == errno.EPIPE:
+                raise  # click ends quietly when the reader of a pipe leaves.
+            message = str(error)
+            if isinstance(error, OSError) and error.strerror:
+                message = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+            for line in (message, *getattr(error, "__notes__", ())):
+                tell("Error", line)
+            raise click.exceptions.Exit(BAD_USAGE if isinstance(error, _USAGE_ERRORS) else BAD_DATA) from None

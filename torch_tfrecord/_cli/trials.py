@@ -10,6 +10,7 @@ from .._base.limits import Limits
 from .._storage.paths import Paths, StorageOptions
 from .._storage.resources import usable_cores
 from .._torch.datasets.cifar import CifarBinaryDataset
+from .._torch.datasets.datasets import IterableDataset, MapDataset
 from .._torch.datasets.tfds import load_tfds
 from .._torch.datasets.tfrecord import TFRecordDataset
 from .._torch.loader.loader import Loader
@@ -19,6 +20,7 @@ from ..tools import inspect
 from ..tools._inspect import inspect_records
 from ..tools._kinds import identify
 
+Dataset = IterableDataset[object] | MapDataset[object]
 _SAMPLED_RECORDS = 8192
 _BATCH_RECORDS, _BATCH_BYTES = 256, 8 << 20
 
@@ -31,11 +33,11 @@ class Trial:
     stats: LoaderStats
 
 
-def opened(files: Paths, split: str | None, options: StorageOptions, limits: Limits) -> tuple[Any, str]:
+def opened(files: Paths, split: str | None, options: StorageOptions, limits: Limits) -> tuple[Dataset, str]:
     """The dataset that `inspect` suggests, and the code that makes it."""
     found = identify(files, options, limits)
     shared: dict[str, Any] = {"storage_options": options, "limits": limits}
-    dataset: Any
+    dataset: Dataset
     if found.kind == "cifar":
         report = inspect(files, split=split, **shared)
         dataset = CifarBinaryDataset(found.cifar_root(split), split != "test", **shared)
@@ -52,7 +54,7 @@ def opened(files: Paths, split: str | None, options: StorageOptions, limits: Lim
     return dataset, report.code.rpartition("batch = ")[0]
 
 
-def trials(dataset: Any, batch_size: int | None, seconds: float) -> Iterator[Trial]:
+def trials(dataset: Dataset, batch_size: int | None, seconds: float) -> Iterator[Trial]:
     """The first has the default settings. It is run again last, since it alone may meet a cold cache."""
     size = batch_size or max(1, min(_BATCH_RECORDS, _BATCH_BYTES // dataset._plan.source.record_bytes))
     cores = usable_cores()

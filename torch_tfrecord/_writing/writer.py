@@ -156,7 +156,8 @@ class TFRecordWriter:
         if self._shards is None or os.getpid() != self._owner or self._shards.is_abandoned:
             return
         processes = sys.modules.get("multiprocessing")
-        if processes and processes.parent_process():  # Such a process may end without running `atexit`.
+        # A child process may end without running `atexit`.
+        if (processes and processes.parent_process()) or not self._shards.is_intact:
             self._settle()
             return
         # An exception may be what dropped the writer, and that shows only in how the program ends.

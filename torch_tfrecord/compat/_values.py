@@ -8,6 +8,8 @@ import numpy as np
 from .._schema.portable import kind_and_values, split_record
 
 Description = Sequence[str] | Mapping[str, str | None] | None
+Values = dict[str, Any]
+"""A record's arrays and bytes, by key. A feature list has a list of them."""
 KINDS = {"byte": "bytes_list", "float": "float_list", "int": "int64_list"}
 
 
@@ -38,7 +40,7 @@ def process_feature(feature: Any, typename: str | None, typename_mapping: Mappin
 
 def extracted(
     found: Mapping[str, Any], is_list: bool, description: Description, kinds: Mapping[str, str]
-) -> dict[str, Any]:
+) -> Values:
     wanted = (
         description
         if description and isinstance(description, Mapping)

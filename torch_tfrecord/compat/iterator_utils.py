@@ -3,14 +3,14 @@
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, islice
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
-_END = object()
+Item = TypeVar("Item")
 
 
-def cycle(iterator_fn: Callable[[], Iterable[Any]]) -> Iterator[Any]:
+def cycle(iterator_fn: Callable[[], Iterable[Item]]) -> Iterator[Item]:
     """Pass after pass, until one is empty.
 
     Args:
@@ -22,16 +22,17 @@ def cycle(iterator_fn: Callable[[], Iterable[Any]]) -> Iterator[Any]:
         >>> [next(letters) for _ in range(3)]
         ['a', 'b', 'a']
     """
-    item: Any = None
-    while item is not _END:
-        item = _END
+    is_empty = False
+    while not is_empty:
+        is_empty = True
         for item in iterator_fn():
+            is_empty = False
             yield item
 
 
 def sample_iterators(
-    iterators: Sequence[Callable[[], Iterable[Any]]], ratios: Sequence[float], infinite: bool = True
-) -> Iterator[Any]:
+    iterators: Sequence[Callable[[], Iterable[Item]]], ratios: Sequence[float], infinite: bool = True
+) -> Iterator[Item]:
     """Draws each item from one of the iterators that the callables return, in proportion to `ratios`.
 
     Args:
@@ -49,14 +50,17 @@ def sample_iterators(
     live = [(cycle(make) if infinite else iter(make()), w) for make, w in zip(iterators, ratios) if w]
     while live:
         *bounds, total = accumulate(weight for _, weight in live)
-        while (
-            item := next(live[choice := bisect_right(bounds, np.random.random() * total)][0], _END)
-        ) is not _END:
+        while True:
+            choice = bisect_right(bounds, np.random.random() * total)
+            try:
+                item = next(live[choice][0])
+            except StopIteration:
+                break
             yield item
         del live[choice]
 
 
-def shuffle_iterator(iterator: Iterable[Any], queue_size: int) -> Iterator[Any]:
+def shuffle_iterator(iterator: Iterable[Item], queue_size: int) -> Iterator[Item]:
     """Mixes items through a buffer of `queue_size`.
 
     Args:

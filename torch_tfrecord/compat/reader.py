@@ -5,7 +5,7 @@ from typing import Any
 
 from .._storage.paths import PathLike
 from ._payloads import Share, check_compression, mixed_payloads, payloads
-from ._values import Description, extracted, parsed, process_feature
+from ._values import Description, Values, extracted, parsed, process_feature
 
 __all__ = [
     "example_loader", "extract_feature_dict", "multi_tfrecord_loader", "process_feature", "sequence_loader",
@@ -40,7 +40,7 @@ def tfrecord_iterator(
 
 def extract_feature_dict(
     features: Any, description: Description, typename_mapping: Mapping[str, str]
-) -> dict[str, Any]:
+) -> Values:
     """The values of a `Features` or `FeatureLists` message, by key.
 
     Args:
@@ -69,7 +69,7 @@ def example_loader(
     description: Description = None,
     shard: _Shard = None,
     compression_type: str | None = None,
-) -> Iterator[dict[str, Any]]:
+) -> Iterator[Values]:
     """Each Example as a dict of arrays and bytes.
 
     Args:
@@ -94,7 +94,7 @@ def sequence_loader(
     features_description: Description = None,
     shard: _Shard = None,
     compression_type: str | None = None,
-) -> Iterator[tuple[dict[str, Any], dict[str, list[Any]]]]:
+) -> Iterator[tuple[Values, Values]]:
     """Each SequenceExample's context, and its feature lists with a value for each step.
 
     Args:

@@ -136,15 +136,15 @@ class _File:
         return self.writer._shards.tell()
 
 
-def _features(datum: _Datum) -> dict[str, Any]:
+def _features(datum: _Datum) -> dict[str, object]:
     return {"feature": {key: _feature(*entry) for key, entry in datum.items()}}
 
 
-def _feature(value: Any, typename: str) -> Any:
+def _feature(value: object, typename: str) -> object:
     return proto.Feature(**{KINDS[typename]: {"value": _flat(value)}})
 
 
-def _flat(value: Any) -> list[Any]:
+def _flat(value: Any) -> list[object]:
     if isinstance(value, np.ndarray | np.number | np.bool_) or is_tensor(value):
         value = value.reshape(-1).tolist()
     if isinstance(value, list | tuple):

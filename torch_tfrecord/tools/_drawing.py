@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from .._base.faults import printable
 
 if TYPE_CHECKING:
-    from PIL import Image
+    from PIL import Image, ImageFont
 
 _MARGIN, _CAPTION, _FONT_SIZE = 6, 18, 13
 _COLOURS = [
@@ -100,7 +100,9 @@ def _with_masks(tile: "Image.Image", masks: Sequence[np.ndarray]) -> "Image.Imag
     return Image.fromarray(pixels)
 
 
-def _draw_boxes(tile: "Image.Image", boxes: Sequence[Box], font: Any) -> None:
+def _draw_boxes(
+    tile: "Image.Image", boxes: Sequence[Box], font: "ImageFont.FreeTypeFont | ImageFont.ImageFont"
+) -> None:
     from PIL import ImageDraw
 
     draw, names = ImageDraw.Draw(tile), sorted({box.name for box in boxes})

@@ -14,10 +14,11 @@ if TYPE_CHECKING:
     from PIL import Image
 
 Name = str | int | None
+_Row = np.ndarray | None
 
 
 def preview_batch(
-    batch: Any,
+    batch: object,
     output: PathLike | None = None,
     *,
     image: Name = None,
@@ -92,7 +93,13 @@ def preview_batch(
 
 
 def _cell(
-    caption: str, pixels: np.ndarray, names: tuple[str, ...], masks: Any, boxes: Any, points: Any, labels: Any
+    caption: str,
+    pixels: np.ndarray,
+    names: tuple[str, ...],
+    masks: _Row,
+    boxes: _Row,
+    points: _Row,
+    labels: _Row,
 ) -> Cell:
     height, width, _ = pixels.shape
     classes = [] if labels is None else labels.ravel().tolist()

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
@@ -45,17 +45,17 @@ class _Array:
     def row_bytes(self) -> int:
         return math.prod(self.shape[1:]) * self.dtype.itemsize
 
-    def spec(self) -> Any:
+    def spec(self) -> RawFeature | FixedLenFeature:
         if self.is_raw:
             return RawFeature(self.shape[1:], self.dtype.name)
         dtype = {"S": "bytes", "U": "str", "f": "float32"}.get(self.dtype.kind, self.dtype.name)
         return FixedLenFeature(self.shape[1:], dtype)
 
-    def rows(self, ids: np.ndarray) -> list[Any]:
+    def rows(self, ids: np.ndarray) -> Sequence[object]:
         if not self.row_bytes:
             return [b"" if self.is_raw else []] * len(ids)
         # Mapped afresh for each few rows, so that the pages read do not pile up.
-        order: Any = "F" if self.is_fortran else "C"
+        order: Literal["C", "F"] = "F" if self.is_fortran else "C"
         rows = np.array(np.memmap(self.path, self.dtype, "r", self.offset, self.shape, order)[ids])
         rows = rows.reshape(len(ids), -1).astype(self.dtype.newbyteorder("<"), copy=False)
         if self.dtype.kind in "SU":
