@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._media.images import Geometry
-from .._media.images.placing import moved, valid_region
+from .._media.images.geometry import moved, valid_region
 from ..errors import FeatureError
 from .columns import Column, Groups
 from .field_type import FieldType

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._media import images
 from .._media.images.formats import grey_step
-from .._media.images.placing import valid_region
+from .._media.images.geometry import valid_region
 from ..errors import FeatureError
 from .columns import Column
 from .dtypes import cast, dtype_name

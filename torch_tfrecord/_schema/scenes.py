@@ -7,7 +7,7 @@ import numpy as np
 
 from .._base.faults import RowFault
 from .._media.images import Geometry
-from .._media.images.placing import scale_and_offset, valid_region
+from .._media.images.geometry import scale_and_offset, valid_region
 from ..errors import FeatureError
 from .field_type import FieldType
 from .slots import require_equal_rows

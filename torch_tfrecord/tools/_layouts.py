@@ -6,8 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from .._media.images.formats import PNG_GREY, PNG_PALETTE, png_kind
-from .._media.images.orientation import FIRST_SIDEWAYS, UPRIGHT, orientation_of
+from .._media.images.formats import FIRST_SIDEWAYS, PNG_GREY, PNG_PALETTE, UPRIGHT, orientation_of, png_kind
 from .._schema.coordinate_specs import BoxFeature, KeypointFeature
 from .._schema.image_spec import ImageFeature
 from .._schema.list_specs import FeatureList, FixedLenFeature, VarLenFeature

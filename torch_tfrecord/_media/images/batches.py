@@ -18,8 +18,8 @@ from .cutting import Filter, Output, Request, has_transparency
 from .decoding import EncodedImage
 from .edits import Augment, checked_augment, plan_edits
 from .encoded import CHANNELS, DECLINED, FORMAT, ITEM_SIZE, JPEG, EncodedImages
+from .formats import UPRIGHT, orientation_of, turned_upright
 from .geometry import LENGTH, RESIZED, Size, plan_geometry, unchanged
-from .orientation import UPRIGHT, orientation_of, turned_upright
 from .pixels import convert_pixels
 from .seek_points import SeekPoints
 

@@ -9,9 +9,8 @@ import numpy as np
 from ..._base import buffers
 from ...errors import FeatureError
 from .edits import EDIT_SIZE, edit_portably
-from .geometry import COLUMNS, FLIP, ROWS, Geometry
+from .geometry import COLUMNS, FLIP, ROWS, Geometry, picks
 from .pixels import to_pil
-from .placing import picks
 
 _MOST_FILLS = 4
 

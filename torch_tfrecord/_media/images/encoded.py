@@ -13,8 +13,7 @@ from ..._base.faults import RowFault
 from ..._base.limits import Limits
 from ...errors import FeatureError, TFRecordError
 from .decoding import LARGE_PIXELS, EncodedImage
-from .formats import Encoded
-from .orientation import FIRST_SIDEWAYS, UPRIGHT, orientation_of
+from .formats import FIRST_SIDEWAYS, UPRIGHT, Encoded, orientation_of
 
 # The columns of a header, as in decoding.h. Only the shape is known of an image that the C code declined.
 FORMAT, SHAPE, CHANNELS, ITEM_SIZE = 0, slice(1, 3), 3, 4
