@@ -16,7 +16,7 @@ import torch_tfrecord as ttr
 def public_objects():
     """Each once: an inherited method goes by the first class that has it."""
     found = {}
-    for path in ("", ".augment", ".tools", ".lightning", ".proto", ".compat"):
+    for path in ("", ".augment", ".tools", ".lightning", ".transformers", ".proto", ".compat"):
         module = import_module(f"torch_tfrecord{path}")
         found[id(module)] = f"ttr{path}", module
         own = [n for n, v in vars(module).items() if getattr(v, "__module__", "") == module.__name__]

@@ -57,6 +57,13 @@ def test_writing(tmp_path):
     assert output == "3000 records in 4 files, with 0 faults\n"
 
 
+@pytest.mark.slow
+def test_trl_learns_on_packs_and_resumes_to_the_same_loss(run):
+    pytest.importorskip("trl")
+    before, after, resumed = map(float, re.findall(r"\d+\.\d+", run("finetune_trl").splitlines()[-1]))
+    assert after == resumed < before / 1.5
+
+
 def test_imagenet(run, corpus):
     files = corpus / "imagenet-jpeg-mindspore"
     line = f"{len(parsed(files))} images of [3, 224, 224]"

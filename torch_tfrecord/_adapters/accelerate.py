@@ -7,6 +7,7 @@ from typing import Any
 
 from .._engine.plan.plan import Plan
 from .ranks import accelerate_loader, group_shard
+from .transformers import refuse_under_trainer
 
 
 def refuse_rebuilding(calling_package: str) -> None:
@@ -20,6 +21,7 @@ def refuse_rebuilding(calling_package: str) -> None:
 
 
 def refuse_losses(plan: Plan) -> None:
+    refuse_under_trainer(plan)
     if not (group := group_shard()) or group.world_size == 1 or (loader := accelerate_loader()) is None:
         return
     if plan.shard and plan.shard.world_size > 1:

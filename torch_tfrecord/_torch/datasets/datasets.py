@@ -10,6 +10,7 @@ import torch.utils.data
 
 from ..._adapters.accelerate import refuse_losses
 from ..._adapters.ranks import AutomaticShard
+from ..._adapters.transformers import refuse_under_trainer
 from ..._adapters.wrappers import parts_of
 from ..._base.faults import Location
 from ..._engine.plan import verbs as building
@@ -167,7 +168,7 @@ class IterableDataset(
         super().set_epoch(epoch)
 
     def __getstate__(self) -> dict[str, Any]:
-        refuse_losses(self._plan)  # A spawned worker cannot tell.
+        refuse_losses(self._plan)  # A spawned worker does not have Accelerate on its call stack.
         return vars(self)
 
     def __len__(self) -> int:
@@ -224,6 +225,10 @@ class MapDataset(Pipeline[Sample, "MapDataset[Sample]", "MapDataset[Any]"], torc
 
     def _own_plan(self) -> Plan:
         return self._plan
+
+    def __getstate__(self) -> dict[str, Any]:
+        refuse_under_trainer(self._plan)  # A spawned worker does not have the Trainer on its call stack.
+        return vars(self)
 
     def __len__(self) -> int:
         return self._plan.order.size
@@ -288,7 +293,9 @@ class MapDataset(Pipeline[Sample, "MapDataset[Sample]", "MapDataset[Any]"], torc
             order = plan.order.then(Pick(positions[rows]))  # A sampler may name an index twice in one batch.
             ids[rows] = order.ids(np.arange(len(own)), number, None, own if plan.is_random else None)
             draws[rows] = own
-        return read_samples(plan, ids, plan.keys(ids, passes, draws), at_least)
+        samples = read_samples(plan, ids, plan.keys(ids, passes, draws), at_least)
+        refuse_under_trainer(self._plan, samples[0] if samples else {})
+        return samples
 
 
 def plan_of(dataset: Any) -> Plan:

@@ -10,6 +10,7 @@ import numpy as np
 from torch.utils.data import IterableDataset
 
 from ..._adapters.stock_loaders import launch_listeners, passes_of_worker, worker_launch
+from ..._adapters.transformers import resumed_step
 from ..._engine.plan.plan import Plan
 from ..._engine.shared_ints import SharedInts
 from ..._order.hashing import key_of, scramble
@@ -226,11 +227,15 @@ class VisitCounter:
     """Epochs for a map-style dataset, which has no passes: a record's n-th reading is in epoch n."""
 
     def __init__(self, size: int) -> None:
-        self._visits = SharedInts(size, np.uint16)
+        self._visits, self._resumed_step = SharedInts(size, np.uint16), 0
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_resumed_step": resumed_step()}  # For a spawned worker, which has no Trainer.
 
     def epochs(self, positions: np.ndarray) -> np.ndarray:
+        """A resumed Hugging Face Trainer has lost the counts, so it gets numbers that no earlier run had."""
         visits = self._visits.array
-        epochs = visits[positions].astype(np.int64)
+        epochs = visits[positions].astype(np.int64) + ((self._resumed_step or resumed_step()) << 16)
         visits[positions] += 1
         return epochs
 

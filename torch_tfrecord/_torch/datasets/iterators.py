@@ -9,8 +9,9 @@ from torch.utils.data import get_worker_info
 
 from ..._adapters.accelerate import refuse_losses
 from ..._adapters.stock_loaders import current_fetch
+from ..._adapters.transformers import is_batched, refuse_under_trainer
 from ..._engine.plan.plan import Plan
-from ..._engine.plan.stages import Batching, Item, Mark
+from ..._engine.plan.stages import Item, Mark
 from ..._engine.running import Reader, run
 from ..._engine.running.marks import decode_mark, encode_mark, meaning_of_marks, read_stamp, stamp_of
 from ..._order.schedule import Cursor
@@ -101,11 +102,12 @@ def _watched(
     refuse_clash(plan)
     fetch = current_fetch()
     size = fetch.batch_size if fetch else 1
-    is_batched = any(isinstance(stage, Batching) for stage in plan.stages)
-    is_plain_loop = not (fetch or is_batched or plan.shard or get_worker_info())
+    is_plain_loop = not (fetch or is_batched(plan) or plan.shard or get_worker_info())
     with closing(items):
         try:
             for number, item in enumerate(islice(items, LAST_WATCHED_STEP * size)):
+                if not number:
+                    refuse_under_trainer(plan, item[0])
                 if number and is_plain_loop and shard.world_size > 1:
                     _refuse_plain_loop(shard)
                 if number % size == 0:
