@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
+from operator import attrgetter, itemgetter
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ import torch
 from .._schema.columns import Columns, Groups, offsets_of
 from .._schema.field_type import FieldType, Schema, merged
 from .._schema.pad import Pad
+from .pixels import stacked_if_small
 from .ragged import Ragged
 from .samples import Stated, Typed, is_record, stated_of
 from .tensors import Gathered
@@ -37,13 +40,12 @@ def gather_field(values: list[Any], stated: list[dict[Path, Stated]], path: Path
     """`stated` has what each sample's source said; only one entry if that is the same for all, or none."""
     first = values[0]
     if not isinstance(first, torch.Tensor):
-        if any(value is None for value in values):
+        kinds = set(map(type, values))
+        if NoneType in kinds:
             return values, _OBJECTS
         if isinstance(first, dict | Mapping):
-            keys = first.keys()
-            if odd := next((value.keys() ^ keys for value in values if value.keys() != keys), None):
-                raise ValueError(f"samples of one batch differ in their keys: {sorted(map(str, odd))}")
-            found = {key: gather_field([each[key] for each in values], stated, (*path, key)) for key in keys}
+            by_key = _by_key(values, are_dicts=kinds == {dict})
+            found = {key: gather_field(own, stated, (*path, key)) for key, own in by_key.items()}
             return {key: own[0] for key, own in found.items()}, {key: own[1] for key, own in found.items()}
         if isinstance(first, tuple) and len(set(map(len, values))) == 1:
             fields = [gather_field(list(own), stated, (*path, n)) for n, own in enumerate(zip(*values))]
@@ -59,6 +61,16 @@ def gather_field(values: list[Any], stated: list[dict[Path, Stated]], path: Path
         if any(before is not None and before != after for before, after in sizes):
             field = replace(field, form="stack")
     return column, _fitted(field, found_type) or found_type
+
+
+def _by_key(samples: list[Mapping], are_dicts: bool) -> dict[object, list]:
+    keys = samples[0].keys()
+    if are_dicts and len(set(map(len, samples))) == 1:
+        with suppress(KeyError):  # Comparing each sample's keys would take longer than this whole loop.
+            return {key: list(map(itemgetter(key), samples)) for key in keys}
+    if odd := next((each.keys() ^ keys for each in samples if each.keys() != keys), None):
+        raise ValueError(f"samples of one batch differ in their keys: {sorted(map(str, odd))}")
+    return {key: [each[key] for each in samples] for key in keys}
 
 
 def holds(dtype: str | None, pad: Pad) -> bool:
@@ -118,10 +130,13 @@ def _inferred(values: list[Any], may_stack: bool) -> tuple[Gathered, FieldType]:
 
 
 def _tensors(tensors: list[torch.Tensor], may_stack: bool) -> tuple[Gathered, FieldType]:
-    # Images are left apart, so that they can be converted straight into the batch.
-    if may_stack and tensors[0].ndim != 3:
-        with suppress(RuntimeError, TypeError):
+    with suppress(RuntimeError, TypeError, AttributeError):
+        if may_stack and tensors[0].ndim != 3:
             return _stack_of(torch.stack(tensors))
+        # Large images are left apart, so that they can be converted straight into the batch.
+        are_bytes = may_stack and set(map(attrgetter("dtype"), tensors)) == {torch.uint8}
+        if are_bytes and (images := stacked_if_small(tensors)) is not None:
+            return _stack_of(images)
     if not all(isinstance(tensor, torch.Tensor) for tensor in tensors):
         return tensors, _OBJECTS
     shapes = {tensor.shape for tensor in tensors}

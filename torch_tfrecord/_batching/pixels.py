@@ -139,11 +139,15 @@ def _as_bytes(images: np.ndarray | torch.Tensor | list[torch.Tensor]) -> list[np
         return None
     if not isinstance(images, list):
         return [images.numpy()]
-    if first.numel() >= _WORTH_A_CALL:
-        return [image.numpy()[None] for image in images]
-    stacked = buffers.empty((len(images), *first.shape), np.uint8)
-    torch.stack(images, out=torch.from_numpy(stacked))
-    return [stacked]
+    stacked = stacked_if_small(images)
+    return [image.numpy()[None] for image in images] if stacked is None else [stacked.numpy()]
+
+
+def stacked_if_small(images: list[torch.Tensor]) -> torch.Tensor | None:
+    """For uint8 images. It raises `RuntimeError` if small ones differ in shape."""
+    if images[0].numel() >= _WORTH_A_CALL or not images[0].is_cpu:
+        return None
+    return torch.stack(images, out=torch.from_numpy(buffers.empty((len(images), *images[0].shape), np.uint8)))
 
 
 UNCHANGED = PixelFormat()
