@@ -235,6 +235,14 @@ def test_values_keep_their_names(tmp_path, features):
     assert plain(list(ttr.TFRecordDataset(path))) == [{"item": 500, "user": 1}] * 5
 
 
+def test_rows_of_pandas_that_have_lost_their_names_are_refused(tmp_path):
+    table = pd.DataFrame({"a": [1], "b c": [2]})
+    with pytest.raises(ttr.FeatureError, match="itertuples"):
+        write(tmp_path / "data", table.itertuples())
+    with pytest.raises(TypeError, match="iterrows"):
+        write(tmp_path / "data", table.iterrows(), {"a": INT, "b c": ttr.VarLenFeature("int64")})
+
+
 def test_a_named_tuple_goes_by_position_only_without_the_specs_names(tmp_path):
     path = write(tmp_path / "data", [Point(1, 500)], {"a": INT, "b": INT})
     assert plain(list(ttr.TFRecordDataset(path))) == [{"a": 1, "b": 500}]
@@ -255,6 +263,11 @@ def test_a_named_tuple_goes_by_position_only_without_the_specs_names(tmp_path):
         (np.zeros((3, 9, 9), np.uint8), ttr.RawImageFeature(("h", "w", "c")), "both CHW and HWC"),
         (Image.new("CMYK", (2, 2)), ttr.RawImageFeature((2, 2, 4)), r'convert\("RGB"\)'),
         (Image.new("I", (2, 2), 300), ttr.ImageFeature(), "32-bit"),
+        (np.zeros((3, 9, 1), np.uint8), ttr.ImageFeature(), "both CHW and HWC"),
+        (torch.zeros(9, 9, 3, dtype=torch.uint8), ttr.ImageFeature(), "a CHW tensor"),
+        ("photo.png", ttr.ImageFeature(), "found text.*a file's bytes"),
+        (b"\x89PNG\r\n\x1a\n\0", ttr.RawImageFeature((-1, 3, 3)), "use ImageFeature"),
+        ([[300]], ttr.MaskFeature(dtype="uint8"), "fit uint8"),
         (bytes(7), ttr.RawFeature(("n", 2), "uint8"), "found 7 bytes"),
     ],
     ids=lambda value: type(value).__name__,

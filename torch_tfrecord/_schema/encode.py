@@ -17,7 +17,7 @@ from .dtypes import name_of, widened
 from .list_specs import flattened, stored_array, stored_texts
 from .slots import Kind
 from .spec import Features, Spec, leaves
-from .values import array_of, as_float32, fields_of, fitted, is_missing, png_of
+from .values import array_of, as_float32, fields_of, fitted, is_instance, is_missing, png_of
 
 Plain = Any
 _BAD_VALUE = (FeatureError, ValueError, TypeError, OverflowError, RecursionError)
@@ -85,7 +85,14 @@ class Encoder:
         if fields is not None and not (
             is_sequence and self._features and fields.keys().isdisjoint(self._features)
         ):
+            if is_sequence and (lost := [name for name in fields if name.startswith("_")]):
+                raise FeatureError(
+                    f"feature {lost[0]!r}: expected a name, found a number in the place of one that is no "
+                    "identifier, as from itertuples; pass the DataFrame, or a dict"
+                )
             return fields
+        if is_sequence and len(sample) == 2 and _is_row(sample[1], self._features or ()):
+            raise TypeError("expected a row, found an index and a row, as from iterrows; pass the DataFrame")
         if not is_sequence:
             raise TypeError(f"expected bytes, a protobuf message or a dict, found {type(sample).__name__}")
         if not self._features or len(sample) != len(self._features):
@@ -129,6 +136,10 @@ class Encoder:
             return _as_kind(array, kind, known)
         except _BAD_VALUE as error:
             raise FeatureError(f"feature {key!r}: {error}") from None
+
+
+def _is_row(value: Any, names: Collection[str]) -> bool:
+    return is_instance(value, "pandas", "Series") and any(name in value.index for name in names)
 
 
 def _kind_of(array: np.ndarray) -> Kind:

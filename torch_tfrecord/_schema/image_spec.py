@@ -205,11 +205,21 @@ class ImageFeature(Spec):
             return png_of(value)
         pixels = array_of(value)
         if not is_tensor(value):
-            # A tiny array could have its channels at either end, unless the spec's mode fits just one.
-            stated = _CHANNELS[self.mode] if pixels.ndim == 3 else None
-            counts = [stated] if stated in pixels.shape[::2] else [1, 2, 3, 4]
+            counts = self._possible_channels(pixels.shape)
             pixels = channels_first(pixels, lambda chw: chw[0] in counts, None)
+        if pixels.dtype not in (np.uint8, np.uint16) or (pixels.ndim == 3 and len(pixels) > 4):
+            raise FeatureError(
+                f"expected an image, found {'text' if pixels.dtype == object else pixels.dtype} of the shape "
+                f"{array_of(value).shape}; write a file's bytes, a PIL image, a uint8 array or a CHW tensor"
+            )
         return encode_image(pixels[None] if pixels.ndim == 2 else pixels)
+
+    def _possible_channels(self, shape: tuple[int, ...]) -> set[int]:
+        """Of an array that is written. A tiny one could have them at either end, and the mode may decide."""
+        if shape[-1:] == (_CHANNELS[self.mode],):
+            return {shape[-1]}
+        usual = {1, 3, 4}
+        return usual if self.mode and usual.intersection(shape[::2]) else usual | {2}
 
 
 def encoded_images(values: Values, limits: Limits, may_be_absent: bool = False) -> EncodedImages:

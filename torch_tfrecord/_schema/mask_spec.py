@@ -19,7 +19,7 @@ from .list_specs import FixedLenFeature
 from .raw_specs import RawFeature
 from .slots import Context, Kind, Slot, misfit
 from .spec import Follower, Spec
-from .values import array_of, bytes_of, pixels_of
+from .values import array_of, bytes_of, fitted, pixels_of
 
 _DTYPES = ("bool", "uint8", "int16", "uint16", "int32", "int64", "float32")
 
@@ -137,6 +137,8 @@ class MaskFeature(Follower):
         stored, lost = cast(labels, "uint16")
         if lost is not None:
             raise FeatureError(f"expected whole numbers from 0 to 65,535, found {labels[lost][0]}")
+        if self.dtype not in (None, "bool"):
+            fitted(stored, self.dtype)
         stored = stored.astype(np.uint8) if stored.max(initial=0) < 256 else stored
         return images.encode_image(stored[None])
 

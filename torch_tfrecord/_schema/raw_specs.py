@@ -2,6 +2,7 @@
 
 import math
 import operator
+import re
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, cast
@@ -30,6 +31,8 @@ from .slots import Context, Dense, Kind, Slot, wrong_size
 from .spec import Spec, checked_shape, fits
 from .tensor_proto import parse_tensor, serialize_tensor
 from .values import array_of, bytes_of, channels_first, fitted, is_image
+
+_SURELY_ENCODED = re.compile(rb"\x89PNG\r\n\x1a\n|\xff\xd8\xff...(JFIF|Exif)", re.DOTALL)
 
 
 @dataclass(frozen=True, repr=False)
@@ -111,6 +114,8 @@ class RawFeature(Spec):
         if (data := bytes_of(value)) is not None:
             shape = [size if isinstance(size, int) else sizes.get(size, -1) for size in self.shape]
             try:
+                if -1 in shape and self._type.role == "image" and _SURELY_ENCODED.match(data):
+                    raise ValueError  # Its length may fit by chance.
                 return np.frombuffer(data, numpy_dtype(self.dtype)).reshape(shape)
             except ValueError:
                 advice = "use ImageFeature for an encoded image" if image_format(data) else "write an array"
