@@ -127,7 +127,7 @@ def write_gzip(path: Path, size: int) -> int:
 
 def four_readers(path: Path, count: int) -> tuple[int, int]:
     """The bytes that the inflaters take and give, over the four ranks of a shuffled epoch."""
-    from torch_tfrecord._formats.tfrecord import inflated_ranges as ranges
+    from torch_tfrecord._formats.tfrecord import container as ranges
 
     inflate, between, taken, given = ranges.unpacked, ranges.inflate_between, [], []
 

@@ -11,7 +11,7 @@ from ._batching.collate import collate_nhwc as collate_nhwc
 from ._batching.examples import parse_examples as parse_examples
 from ._batching.images import decode_images as decode_images
 from ._batching.ragged import Ragged as Ragged
-from ._formats.tfrecord.sequential import read_records as read_records
+from ._formats.opening import read_records as read_records
 from ._media.images import CenterCrop as CenterCrop
 from ._media.images import Crop as Crop
 from ._media.images import Letterbox as Letterbox

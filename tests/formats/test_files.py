@@ -68,7 +68,7 @@ def test_the_index_is_cached_and_nothing_is_written_beside_the_data(tmp_path, mo
     write_ids(tmp_path, [3, 4])
     before = sorted(tmp_path.iterdir())
     ttr.TFRecordDataset(tmp_path, ID)
-    monkeypatch.delattr("torch_tfrecord._formats.tfrecord.index.indexer.scan_file")
+    monkeypatch.delattr("torch_tfrecord._formats.catalog.Indexer.read")
     assert ids_of(ttr.TFRecordDataset(tmp_path, ID)) == list(range(7))
     assert sorted(tmp_path.iterdir()) == before
 

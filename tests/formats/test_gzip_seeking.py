@@ -10,7 +10,7 @@ from layouts import add_sidecars
 from support import ID, ids_of, write, write_ids
 
 import torch_tfrecord as ttr
-from torch_tfrecord._formats.tfrecord import inflated_ranges as ranges
+from torch_tfrecord._formats.tfrecord import container as ranges
 
 COUNT, NOISE = 4000, 10_000
 SIZE = COUNT * NOISE

@@ -11,10 +11,9 @@ from support import write
 import torch_tfrecord as ttr
 from torch_tfrecord._engine.running import tasks
 from torch_tfrecord._engine.sources.stored import StoredSource
-from torch_tfrecord._formats.tfrecord import inflated_ranges, packing
-from torch_tfrecord._formats.tfrecord.block_prefetch import Stager
-from torch_tfrecord._formats.tfrecord.blocks import Blocks
-from torch_tfrecord._formats.tfrecord.index.scan import scan_plain
+from torch_tfrecord._formats.indexed import IndexedContainer
+from torch_tfrecord._formats.read_ahead import ReadAhead
+from torch_tfrecord._formats.tfrecord import container, sequential
 from torch_tfrecord._order.mixture import Draws
 from torch_tfrecord._storage.files import MemoryFile
 
@@ -57,9 +56,9 @@ def test_read_ahead_is_bounded_in_bytes(kind, large, small, monkeypatch):
     }[kind]()
     monkeypatch.setattr(tasks, "_AHEAD_BYTES", 8 * MIB)
     monkeypatch.setattr(tasks, "_CHUNK_BYTES", MIB)
-    started = spy(monkeypatch, Stager, "start", lambda stager, staged: [visit for visit, _ in staged.visits])
+    started = spy(monkeypatch, ReadAhead, "_load", lambda ahead, store, visits: visits)
     next(iter(dataset.batch(2)))
-    assert 4 <= len({visit for visits in started for visit in visits}) <= 10  # Blocks of about 2 MiB.
+    assert 4 <= len({id(visit) for visits in started for visit in visits}) <= 10  # Blocks of about 2 MiB.
 
 
 @pytest.mark.parametrize("batch_size", [None, 2])
@@ -84,7 +83,7 @@ def test_cutting_by_bytes_changes_neither_order_nor_randomness(large, small, mon
 def test_a_mixture_loads_each_block_about_once(tmp_path, monkeypatch):
     parts = [ttr.TFRecordDataset(gzipped(tmp_path / name, 8, 1000, 60), parse=len) for name in "ab"]
     monkeypatch.setattr(tasks, "_AHEAD_RECORDS", 1000)
-    loads = spy(monkeypatch, Blocks, "load")
+    loads = spy(monkeypatch, IndexedContainer, "load")
     assert sum(map(len, ttr.mix(parts, [1, 1]).batch(1000))) == 120_000
     assert len(loads) == 2
 
@@ -115,9 +114,9 @@ def test_gzip_is_not_inflated_from_its_start_once_the_cache_is_lost(
         index.write_bytes(index.read_bytes()[:8192].ljust(index.stat().st_size, b"?"))
     from_start = []
     monkeypatch.setattr(
-        inflated_ranges,
+        container,
         "unpacked",
-        lambda *a, **k: from_start.append(not k["window"]) or packing.unpacked(*a, **k),
+        lambda *a, **k: from_start.append(not k["window"]) or sequential.unpacked(*a, **k),
     )
     assert list(dataset) == list(map(zlib.crc32, records)) * 24
     assert sum(from_start) == 1
@@ -132,7 +131,7 @@ def test_much_damage_is_passed_with_linear_reading(junk, tmp_path, monkeypatch):
     def cost(pieces):
         sizes.clear()
         data = record * 10 + b"".join(record + junk(n) for n in range(pieces)) + record * 10
-        assert len(scan_plain(MemoryFile("damaged", data), lenient=True).offsets) > 20
+        assert len(sequential.index_plain(MemoryFile("damaged", data), lenient=True).offsets) > 20
         return np.array([len(sizes), sum(sizes)])
 
     assert (cost(1600) < 6 * cost(400)).all()

@@ -67,7 +67,7 @@ def test_the_cache_is_filled_only_where_the_data_fits(paths, fits, engine, monke
     loader = ttr.Loader(ttr.TFRecordDataset(paths, ID).shuffle(seed=0), 16, num_threads=0)
     make_cold(paths)
     before, batches, give_up = bytes_from_disk(), iter(loader), time.monotonic() + (30 if fits else 0.3)
-    next(batches)
+    list(itertools.islice(batches, 8))
     while bytes_from_disk() - before < 19 * FILE_BYTES and time.monotonic() < give_up:
         time.sleep(0.01)
     assert (bytes_from_disk() - before >= 19 * FILE_BYTES) == fits
@@ -106,8 +106,8 @@ def test_a_starved_loop_waits_for_the_fill_but_never_depends_on_it(paths, view, 
 def test_only_a_loop_that_mostly_waits_for_reads_is_paused(waits, work, only_copies, pauses, monkeypatch):
     spent, made = [], []
     monkeypatch.setattr(pacing, "perf_counter", lambda: sum(spent))
-    prefetcher = SimpleNamespace(make_way=made.append)
-    for _ in pacing.paced(map(spent.append, waits), prefetcher, Meter(), only_copies):
+    cache = SimpleNamespace(wait_for_fill=made.append)
+    for _ in pacing.paced(map(spent.append, waits), cache, Meter(), only_copies):
         spent.append(work)
     assert made == pytest.approx(pauses)
 

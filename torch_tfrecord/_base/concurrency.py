@@ -120,10 +120,12 @@ def map_ahead(
     threads: int,
     depth: int,
     release: Callable[[], None] = lambda: None,
+    is_first_alone: Callable[[], bool] = lambda: False,
 ) -> Generator[_Result, None, None]:
     """Like `map`, with at most `depth` results made early. Closing it closes its pool.
 
     `release` is called before the threads are waited for, to end whatever they may be waiting for.
+    `is_first_alone` is asked after the first item. If so, no other is begun until a second result is wanted.
     It uses bare queues because a Future's locks cost as much as parsing a small batch.
     """
     if not threads:
@@ -138,15 +140,20 @@ def map_ahead(
             pool._put(function, item, outboxes[-1].put)
 
     try:
-        submit(depth)
+        submit(1)
+        if not (is_alone := is_first_alone()):
+            submit(depth - 1)
         while outboxes:
             pool._check_open()
             result, error = outboxes.popleft().get()
             if error is not None:
                 raise error
-            submit(1)
+            submit(0 if is_alone else 1)
             yield result
             del result
+            if is_alone:
+                is_alone = False
+                submit(depth)
     finally:
         pool._stop()
         release()

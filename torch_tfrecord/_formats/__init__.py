@@ -1,1 +1,1 @@
-"""Bytes to checked payloads. Each format gives a `Container`. No torch."""
+"""Bytes to checked payloads. A `Format` says what a file is, and opens it as a `Container`. No torch."""

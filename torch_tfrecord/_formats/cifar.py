@@ -26,7 +26,7 @@ from .._storage.text import read_names
 from ..errors import CorruptRecordError, FormatError
 from .compression.inflate import LIBRARY_ERRORS
 from .fixed_length import FixedLengthStore, uncompressed
-from .other_kinds import looks_like
+from .format import looks_like
 
 PIXELS = 3 * 32 * 32
 _BASE_URL = "https://www.cs.toronto.edu/~kriz/"

@@ -1,20 +1,16 @@
 """Files of unframed records that all have one size."""
 
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from .._base.faults import Location
 from .._base.limits import DEFAULT_LIMITS, Limits
 from .._storage.file_table import FileTable
-from .._storage.files import File, LocalFile, MemoryFile
-from .._storage.fingerprints import fingerprint_of
+from .._storage.files import Bytes, File, LocalFile, MemoryFile
 from ..errors import CorruptRecordError, FormatError
 from .compression.inflate import CutShort, InflateError, compression_magic, inflate
-from .container import Container, Prefetcher
-from .local_prefetch import LocalPrefetcher
+from .container import Container
 from .record_spans import Frames, make_spans
 
 _HELD_UNMEASURED = 32 << 20
@@ -27,50 +23,35 @@ class FixedLengthStore(Container):
     def __init__(
         self, files: Sequence[File], record_bytes: int, header_bytes: int = 0, footer_bytes: int = 0
     ) -> None:
-        self.files, self.record_bytes, self._header_bytes = files, record_bytes, header_bytes
-        self._counts = []
+        counts, margins = [], header_bytes + footer_bytes
         for file in files:
-            count, extra = divmod(file.size - header_bytes - footer_bytes, record_bytes)
+            count, extra = divmod(file.size - margins, record_bytes)
             if extra or count < 0:
-                margins = f" plus {header_bytes + footer_bytes:,} of header and footer" * bool(
-                    header_bytes + footer_bytes
-                )
+                besides = f" plus {margins:,} of header and footer" * bool(margins)
                 raise FormatError(
-                    f"{file.name}: wrong size: expected a multiple of {record_bytes:,} bytes{margins}, "
+                    f"{file.name}: wrong size: expected a multiple of {record_bytes:,} bytes{besides}, "
                     f"found {file.size:,}"
                 )
-            self._counts.append(count)
-        self.first_ids = np.cumsum([0, *self._counts])
-        self.count = int(self.first_ids[-1])
+            counts.append(count)
+        super().__init__(files, counts, sum(counts) * record_bytes, DEFAULT_LIMITS)
+        self.record_bytes, self._header_bytes = record_bytes, header_bytes
         on_disk = [file for file in files if isinstance(file, LocalFile)]
-        self._holders: Any = FileTable(on_disk)
-        if len(on_disk) < len(files):
-            self._holders = [file.data if isinstance(file, MemoryFile) else file.read_all() for file in files]
+        self.table = FileTable(on_disk) if len(on_disk) == len(files) else None
+        self._holders: FileTable | list[Bytes] = self.table or [
+            file.data if isinstance(file, MemoryFile) else file.read_all() for file in files
+        ]
 
-    @cached_property
-    def fingerprint(self) -> str:
-        return fingerprint_of(self.files, self._counts)
-
-    def frames(self, ids: np.ndarray) -> Frames:
-        numbers = self.first_ids.searchsorted(ids, "right") - 1
+    def stored(self, ids: np.ndarray) -> Frames:
+        numbers = self.file_numbers(ids)
         starts = (ids - self.first_ids[numbers]) * self.record_bytes + self._header_bytes
-        return Frames(self._holders, make_spans(numbers, starts, self.record_bytes), DEFAULT_LIMITS)
-
-    def prefetcher(self, threads: int, is_windowed: bool) -> Prefetcher:
-        if isinstance(self._holders, FileTable):
-            return LocalPrefetcher(self._holders, self.frames, is_windowed)
-        return Prefetcher(self.frames)
-
-    def close(self) -> None:
-        if isinstance(self._holders, FileTable):
-            self._holders.close()
+        return Frames(self._holders, make_spans(numbers, starts, self.record_bytes), self.limits, False)
 
     def ids_of(self, frames: Frames) -> np.ndarray:
         numbers, starts, _ = frames.spans.T
         return self.first_ids[numbers] + (starts - self._header_bytes) // self.record_bytes
 
     def locate(self, record_id: int) -> Location:
-        number, offset, _ = self.frames(np.array([record_id])).spans[0].tolist()
+        number, offset, _ = self.stored(np.array([record_id])).spans[0].tolist()
         return Location(self.files[number].name, (offset - self._header_bytes) // self.record_bytes, offset)
 
 

@@ -3,25 +3,26 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
 from .. import _native
 from .._base import buffers
-from .._base.faults import Location, RowFault
+from .._base.faults import RowFault
 from .._base.limits import Limits
 from .._storage.file_table import FileTable
 from .._storage.files import Bytes
 from ..errors import CorruptRecordError, LimitError
-from .tfrecord.framing import FRAMING_SIZE, fault_in, frame, sound_payloads
+from .tfrecord.framing import FRAMING_SIZE, HEADER_SIZE, fault_in, sound_payloads
 
 TOO_LARGE = -1
 """The holder of a record that is past the limit, and so is never loaded."""
+_FEW_HOLDERS = 8  # The C core borrows every holder for each call, whichever rows it is given.
 
 
 class Spoiled(bytes):
-    """The holder of records that could not be unpacked. It has no bytes, so every read of them fails."""
+    """The holder of records that could not be unpacked. It has no bytes, and their spans start at 1, so every
+    read of them fails."""
 
     error: Exception
 
@@ -30,21 +31,6 @@ class Spoiled(bytes):
         holder = cls()
         holder.error = type(error)(*error.args)  # Without the traceback, which would keep the data alive.
         return holder
-
-
-class Run(NamedTuple):
-    """Whole frames, with checked headers, that lie side by side in `data`."""
-
-    first: Location
-    data: bytes
-    bounds: np.ndarray
-    """Where each frame starts in `data`, then where the last one ends."""
-    offsets: np.ndarray | None = None
-    """The same places in the file, unless they lie there as they do here."""
-
-    def locate(self, row: int) -> Location:
-        offset = self.first.offset + self.bounds[row] if self.offsets is None else self.offsets[row]
-        return Location(self.first.path, self.first.record + row, int(offset))
 
 
 @dataclass(slots=True)
@@ -62,6 +48,14 @@ class Frames:
         sizes = np.fromiter(map(len, payloads), np.int64, len(payloads))
         return cls(list(payloads), make_spans(np.arange(len(sizes)), 0 * sizes, sizes), limits, False)
 
+    @classmethod
+    def checked(cls, outcomes: Sequence[Bytes | Exception], limits: Limits) -> "Frames":
+        """For each record its payload, or the error to raise if that record is asked for."""
+        is_bad = [isinstance(each, Exception) for each in outcomes]
+        frames = cls.of([Spoiled.by(e) if isinstance(e, Exception) else e for e in outcomes], limits)
+        frames.spans[:, 1] = is_bad
+        return frames
+
     def __len__(self) -> int:
         return len(self.spans)
 
@@ -71,6 +65,11 @@ class Frames:
     @property
     def native_holders(self) -> object:
         return self.holders.native if isinstance(self.holders, FileTable) else self.holders
+
+    @property
+    def header_size(self) -> int:
+        """The bytes before the payload in each span."""
+        return HEADER_SIZE * self.is_framed
 
     def payloads(self) -> list[bytes]:
         """Each record's payload, checked."""
@@ -95,6 +94,25 @@ class Frames:
             joined.data[:] = b"".join(self.parts())
         return joined
 
+    def compacted(self) -> "Frames":
+        """A copy of records in memory, if they keep much more than themselves alive, or lie scattered."""
+        assert isinstance(self.holders, list)
+        is_thin = 2 * self.spans[:, 2].sum() < sum(map(len, self.holders))
+        if not (is_thin or len(self.holders) > _FEW_HOLDERS) or self.known_fault():
+            return self
+        spans = make_spans(0, self.spans[:, 2].cumsum() - self.spans[:, 2], self.spans[:, 2])
+        return Frames([self.joined().data], spans, self.limits, self.is_framed)
+
+    def is_sound(self) -> bool:
+        """Whether all the records that are within the limit pass their checks."""
+        within = self[self.spans[:, 0] != TOO_LARGE]
+        if within.known_fault() or not within.is_framed or not len(within):
+            return not within.known_fault()
+        if _native.core and within.spans[:, 2].min() >= FRAMING_SIZE:
+            payloads = buffers.empty((int((within.spans[:, 2] - FRAMING_SIZE).sum()),), np.uint8)
+            return bool(_native.core.gather(within.native_holders, within.spans, payloads.data, True))
+        return not any(map(fault_in, within.parts()))
+
     def rows(self, size: int) -> np.ndarray:
         """Unframed records of `size` bytes each, as the rows of a new array."""
         return self.joined().reshape(len(self), size)
@@ -105,7 +123,9 @@ class Frames:
             number, _, size = self.spans[row].tolist()
             try:
                 if number == TOO_LARGE:
-                    self.limits.check("record_bytes", size - FRAMING_SIZE, "the record's size")
+                    self.limits.check(
+                        "record_bytes", size - FRAMING_SIZE * self.is_framed, "the record's size"
+                    )
                 elif isinstance(self.holders, list) and isinstance(holder := self.holders[number], Spoiled):
                     return RowFault(row, holder.error)
             except LimitError as error:
@@ -118,16 +138,7 @@ class Frames:
             raise fault
         if isinstance(self.holders, FileTable):
             return self.holders.read(self.spans)
-        return [self.holders[holder][start : start + size] for holder, start, size in self.spans.tolist()]
-
-
-def framed(holders: list[Bytes], spans: np.ndarray, limits: Limits) -> Frames:
-    """Copies of these payloads, each in a new frame."""
-    sizes = spans[:, 2] + FRAMING_SIZE
-    data: Bytes = buffers.empty((int(sizes.sum()),), np.uint8).data
-    if not (_native.core and _native.core.frame_all(holders, spans, data)):
-        data = memoryview(b"".join(map(frame, Frames(holders, spans, limits).parts())))
-    return Frames([data], make_spans(0, sizes.cumsum() - sizes, sizes), limits)
+        return [memoryview(self.holders[holder])[at : at + size] for holder, at, size in self.spans.tolist()]
 
 
 def make_spans(holders: np.ndarray | int, starts: np.ndarray, sizes: np.ndarray | int) -> np.ndarray:

@@ -11,9 +11,9 @@ import numpy as np
 from .._base.faults import RowFault
 from .._base.limits import DEFAULT_LIMITS, Limits
 from .._formats.container import Container
+from .._formats.opening import open_records
 from .._formats.record_spans import Frames
-from .._formats.tfrecord.store import RecordStore
-from .._storage.paths import Paths, StorageOptions
+from .._storage.paths import Paths, StorageOptions, find_files
 from ..errors import FeatureError, FormatError, TFRecordError
 from .list_specs import FeatureList, FixedLenFeature, VarLenFeature
 from .spec import Spec
@@ -39,7 +39,7 @@ def infer_features(
         >>> ttr.infer_features("data.tfrecord")["tokens"]
         VarLenFeature('int64')
     """
-    return survey(RecordStore.open(files, limits, storage_options=storage_options)).features()
+    return survey(open_records(find_files(files, storage_options), limits)).features()
 
 
 @dataclass
@@ -119,7 +119,7 @@ class Survey:
         return f". The spec was inferred from {self.records:,} records; use features={wider.features()!r}"
 
 
-def survey(store: RecordStore, names: Sequence[str] | None = None, *, lenient: bool = False) -> Survey:
+def survey(store: Container, names: Sequence[str] | None = None, *, lenient: bool = False) -> Survey:
     found, first_error = Survey(names), None
     for record_id, payload in sample_payloads(store, lenient=lenient):
         try:
@@ -134,7 +134,7 @@ def survey(store: RecordStore, names: Sequence[str] | None = None, *, lenient: b
 
 
 def sample_payloads(
-    store: RecordStore, *, lenient: bool, most_records: int = _MOST_RECORDS
+    store: Container, *, lenient: bool, most_records: int = _MOST_RECORDS
 ) -> Iterator[tuple[int, bytes]]:
     """The id and payload of records from all over the dataset. With `lenient`, damaged ones are left out."""
     ids = store.sample_ids(most_records, _MOST_BYTES)

@@ -21,6 +21,10 @@ class Copied(File):
     def __init__(self, copy: LocalFile, name: str) -> None:
         self.name, self.size, self.version, self.copy = name, copy.size, copy.version, copy
 
+    @property
+    def address(self) -> str:
+        return self.copy.name
+
     def read(self, start: int, size: int) -> bytes:
         return self.copy.read(start, size)
 

@@ -1,10 +1,10 @@
-"""How much memory and how many cores this process may use, cgroup limits included."""
+"""What this process has of the machine: memory and cores, cgroup limits included, and its mounts."""
 
 import math
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -30,6 +30,23 @@ def cache_room() -> int:
 def usable_cores() -> int:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min([allowed, *_lately(_cgroup_cores)])
+
+
+def ranks_on_this_machine() -> int:
+    """As far as torchrun or Slurm says."""
+    counts = (os.environ.get(name, "") for name in ("LOCAL_WORLD_SIZE", "SLURM_NTASKS_PER_NODE"))
+    return max([1, *(int(count) for count in counts if count.isdecimal())])
+
+
+def forgets_closed_files(paths: Iterable[str]) -> bool:
+    """Whether any is on a FUSE mount, which by default drops a file's cached pages each time it is opened."""
+    try:
+        mounts = (_PROC / "self" / "mountinfo").read_text(errors="surrogateescape")
+        found = re.findall(r"^\S+ \S+ (\d+):(\d+) .* - (?:fuse|virtiofs)", mounts, re.MULTILINE)
+        devices = {os.makedev(int(major), int(minor)) for major, minor in found}
+        return bool(devices) and any(os.stat(path).st_dev in devices for path in paths)
+    except OSError:
+        return False
 
 
 def _lately(ask: Callable[[], Iterator[int]]) -> list[int]:

@@ -9,8 +9,8 @@ from itertools import islice
 from typing import Any
 
 from .._base.faults import warn
+from .._formats.opening import read_records
 from .._formats.tfrecord.framing import frame
-from .._formats.tfrecord.sequential import read_records
 from .._schema.encode import Encoder
 from .._schema.slots import Kind
 from .._schema.spec import Features

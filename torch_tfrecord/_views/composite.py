@@ -1,6 +1,6 @@
 """A source whose records are those of several datasets."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from .._engine.running.items import rearranged, samples_of
 from .._engine.running.loading import Loaded
 from .._engine.sources.skipping import SkipCounter
 from .._engine.sources.source import Decoded, Source
-from .._formats.container import Fetched, Prefetcher
+from .._formats.read_ahead import Fetched, ReadAhead
 from .._schema.columns import joined, taken
 from .._schema.field_type import merged
 
@@ -45,20 +45,14 @@ class Composite(Source):
         if not self.defers_user_code and all(source.copied_bytes is not None for source in sources):
             self.copied_bytes = max(source.copied_bytes or 0 for source in sources)
 
-    def split(self, ids: np.ndarray, fetcher_of: Callable[[int], Callable[[np.ndarray], Fetched]]) -> Parts:
+    def fetch(self, ids: np.ndarray, ahead: ReadAhead | None = None) -> Parts:
         owners, own_ids = self.origins(ids)
         parts, rows = {}, np.empty_like(ids)
         for owner in np.unique(owners).tolist():
-            own = own_ids[places := np.flatnonzero(owners == owner)]
-            parts[owner], rows[places] = (own, fetcher_of(owner)(own)), np.arange(len(own))
+            plan, own = self.plans[owner], own_ids[places := np.flatnonzero(owners == owner)]
+            fetched = plan.source.fetch(own, ahead and ahead.told(is_windowed=bool(plan.window)))
+            parts[owner], rows[places] = (own, fetched), np.arange(len(own))
         return Parts(parts, owners, rows)
-
-    def fetch(self, ids: np.ndarray) -> Parts:
-        return self.split(ids, lambda owner: self.plans[owner].source.fetch)
-
-    def prefetcher(self, threads: int, is_windowed: bool) -> Prefetcher:
-        each = [plan.source.prefetcher(threads, is_windowed or bool(plan.window)) for plan in self.plans]
-        return _Prefetchers(self, each)
 
     def decode(self, records: Parts, keys: np.ndarray | None) -> Decoded:
         """Whole columns where the parts agree in theirs, and otherwise samples."""
@@ -96,23 +90,3 @@ def _in_turn(parts: dict[int, tuple[Plan, Loaded]], owners: list[int]) -> Iterat
     samples = {owner: samples_of(*part) for owner, part in parts.items()}
     for owner in owners:
         yield next(samples[owner])
-
-
-class _Prefetchers(Prefetcher):
-    def __init__(self, source: Composite, each: Sequence[Prefetcher]) -> None:
-        self._source, self._each = source, each
-
-    def stage(self, ids: np.ndarray) -> Parts:
-        return self._source.split(ids, lambda owner: self._each[owner].stage)
-
-    def start(self, staged: Parts) -> None:
-        for owner, (_, fetched) in staged.parts.items():
-            self._each[owner].start(fetched)
-
-    def make_way(self, seconds: float) -> None:
-        for prefetcher in self._each:
-            prefetcher.make_way(seconds / len(self._each))
-
-    def close(self) -> None:
-        for prefetcher in self._each:
-            prefetcher.close()

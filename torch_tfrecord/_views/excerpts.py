@@ -11,7 +11,7 @@ from crc32c import crc32c
 
 from .. import _native
 from .._base.faults import RowFault
-from .._formats.record_spans import TOO_LARGE, Frames, make_spans
+from .._formats.record_spans import Frames, make_spans
 from .._formats.tfrecord.framing import HEADER_SIZE, mask
 from .._order.runs import expanded, offsets_from
 from .._schema.slots import Kind
@@ -43,8 +43,8 @@ class StoredKey:
 
 def excerpts(frames: Frames, ids: np.ndarray, keys: list[StoredKey], runs: Runs | None) -> Frames:
     """A record for each row that holds these keys, with the items of its runs end to end."""
-    if len(frames) and frames.spans[:, 0].min() == TOO_LARGE:
-        frames.payloads()  # Raises the error about the limit.
+    if fault := frames.known_fault():
+        raise fault
     everyone = np.arange(len(ids))
     holders: list[np.ndarray] = []
     spans: list[np.ndarray] = []
@@ -85,6 +85,8 @@ def _read(
     rows = runs.rows.repeat(counts)[places]
     offsets, sizes, crcs = key.table["pieces"].reshape(-1, 3).take(numbers, axis=0).astype(np.int64).T.copy()
     records = frames.spans.take(rows, axis=0)
+    if not frames.is_framed:  # The scan's offsets count a frame's header all the same.
+        records += 0, -HEADER_SIZE, HEADER_SIZE
     is_regular = kinds[rows] & IRREGULAR == 0
     _require(~is_regular | (offsets + sizes <= records[:, 2]), rows, key)
     if is_regular.all():

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeGuard, cast
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -11,8 +11,7 @@ from .._base.faults import RowFault, warn
 from .._engine.sources.decoders import ExampleDecoder, PayloadDecoder
 from .._engine.sources.source import Source
 from .._engine.sources.stored import StoredSource
-from .._formats.container import Fetched
-from .._formats.tfrecord.store import RecordStore
+from .._formats.read_ahead import Fetched
 from .._order.order import Order
 from .._schema.columns import Columns, Groups, nested
 from .._schema.field_type import Schema
@@ -96,8 +95,8 @@ class ScannedRecords(Records):
     def __init__(self, source: StoredSource, order: Order) -> None:
         """Files that `order` takes nothing from are not scanned."""
         self.source, self._lenient = source, bool(source.skip_counters)
-        self._store = cast(RecordStore, source.container)
-        first_ids = self._store.catalog.first_ids
+        self._store = source.container
+        first_ids = self._store.first_ids
         is_used = np.diff(first_ids) > 0
         if order.stages:
             is_seen = np.zeros_like(is_used)

@@ -15,8 +15,8 @@ import numpy as np
 
 from .._base.concurrency import Pool, map_ahead, stop_if_abandoned
 from .._base.faults import RowFault, warn
+from .._formats.container import Container
 from .._formats.record_spans import Frames
-from .._formats.tfrecord.store import RecordStore
 from .._order.runs import offsets_from
 from .._storage.array_cache import CacheEntry, Table
 from .._storage.array_file import ArrayReader, Arrays, InvalidArrays, Notes, encode_arrays
@@ -43,10 +43,10 @@ W = TypeVar("W", bound=Wanted)
 class FileScan:
     """For one file of a store. Its entry in the cache grows as more is asked for."""
 
-    def __init__(self, store: RecordStore, number: int, lenient: bool) -> None:
+    def __init__(self, store: Container, number: int, lenient: bool) -> None:
         self.store, self._number, self._lenient = store, number, lenient
         self.file = store.files[number]
-        self.ids = range(*store.catalog.first_ids[number : number + 2].tolist())
+        self.ids = range(*store.first_ids[number : number + 2].tolist())
         version = self.file.size, self.file.version, len(self.ids)
         self._entry = CacheEntry("scans", self.file.identity, version, [self.file.name])
 
@@ -63,7 +63,7 @@ class FileScan:
     def adopt_sidecar(self, requests: list[Wanted]) -> None:
         """Copies into the cache what a sidecar has of these requests."""
         # It lies beside the index file that the user named, or else beside the data.
-        neighbour = self.store.catalog.sidecars[self._number] or self.file
+        neighbour = self.store.named_sidecar(self._number) or self.file
         if arrays := read_sidecar(self.file, len(self.ids), neighbour, requests):
             self.keep(arrays)
 
@@ -169,7 +169,7 @@ def _bad_rows(parts: list[Arrays]) -> list[tuple[int, int]]:
 
 @dataclass(frozen=True)
 class Scanner:
-    store: RecordStore
+    store: Container
     lenient: bool
     numbers: tuple[int, ...]
     """The files to scan. The records of the others seem empty."""
@@ -182,7 +182,7 @@ class Scanner:
         """Each has its request's arrays over all the files, and with `pieces` also `piece_offsets`."""
         files = [(file.identity, file.size, file.version) for file in self.store.files]
         limits = self.lenient and repr(self.store.limits)
-        identity = digest_of(files, self.store.catalog.first_ids.tolist(), self.numbers, limits)
+        identity = digest_of(files, self.store.first_ids.tolist(), self.numbers, limits)
         names = [file.name for file in self.store.files]
         tables = [
             Table("columns", (identity, wanted.names), partial(self._parts, wanted), names, writable=writable)
@@ -203,7 +203,7 @@ class Scanner:
         pieces, has_pieces = 0, isinstance(wanted, Key) and wanted.pieces
         if has_pieces:
             yield {"piece_offsets": np.zeros(1, np.int64)}
-        for number, count in enumerate(np.diff(self.store.catalog.first_ids).tolist()):
+        for number, count in enumerate(np.diff(self.store.first_ids).tolist()):
             found = scans[number].arrays([wanted]) if number in scans else blank([wanted], count, kinds=0)
             part = {part: found[name] for part, name in wanted.names.items()}
             if isinstance(wanted, Key) and has_pieces:

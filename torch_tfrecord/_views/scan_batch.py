@@ -85,12 +85,19 @@ def _scan_keys(keys: list[Key], frames: Frames) -> list[Arrays]:
         )
         wants = bytes(key.pieces + 2 * bool(key.values) for key in keys)
         schema = _native.core.compile(slots, False)
-        if found := _native.core.scan_fields(schema, wants, frames.native_holders, frames.spans):
+        if found := _native.core.scan_fields(
+            schema, wants, frames.native_holders, frames.spans, frames.is_framed
+        ):
             memories = iter(found)
-            return [
+            outputs = [
                 {part: np.frombuffer(next(memories), key.dtype_of(part)) for part in _NATIVE_OUTPUTS}
                 for key in keys
             ]
+            for arrays in (
+                () if frames.is_framed else outputs
+            ):  # Offsets count a frame's header in any format.
+                arrays["pieces"][::3] += HEADER_SIZE
+            return outputs
 
     return scan_payloads(keys, frames.payloads())
 

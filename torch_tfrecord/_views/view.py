@@ -10,7 +10,7 @@ from .._base.faults import Location, RowFault
 from .._engine.plan.plan import Plan
 from .._engine.sources.skipping import SkipCounter
 from .._engine.sources.source import Source
-from .._formats.container import Fetched, Prefetcher
+from .._formats.read_ahead import Fetched, ReadAhead
 from .._order.order import Order
 from .._order.runs import taken_runs
 from .._storage.array_cache import Table
@@ -70,13 +70,11 @@ class View(Source):
         records = self.pieces(ids).records
         return np.zeros_like(records), records
 
-    def fetch(self, ids: np.ndarray) -> Pieces:
+    def fetch(self, ids: np.ndarray, ahead: ReadAhead | None = None) -> Pieces:
         pieces = self.pieces(ids)
-        pieces.fetched = self.base.fetch(pieces.records)
+        ahead = ahead and ahead.told(reads_whole_records=self.reads_whole_records)
+        pieces.fetched = self.base.fetch(pieces.records, ahead)
         return pieces
-
-    def prefetcher(self, threads: int, is_windowed: bool) -> Prefetcher:
-        return _Prefetcher(self, self.base.prefetcher(threads, is_windowed))
 
     def shuffle_window(self, records: int | None) -> int | None:
         records = self.base.shuffle_window(records)
@@ -97,27 +95,6 @@ class View(Source):
 
     def counter_for(self, record_id: int) -> SkipCounter | None:
         return self.base.counter_for(self._first_record(record_id))
-
-
-class _Prefetcher(Prefetcher):
-    def __init__(self, view: View, records: Prefetcher) -> None:
-        self._view, self._records = view, records
-
-    def stage(self, ids: np.ndarray) -> Pieces:
-        pieces = self._view.pieces(ids)
-        pieces.fetched = self._records.stage(pieces.records)
-        return pieces
-
-    def start(self, staged: Pieces) -> None:
-        # For local files, starting means having the system read the records ahead.
-        if self._view.reads_whole_records or self._view.block_starts is not None:
-            self._records.start(staged.fetched)
-
-    def make_way(self, seconds: float) -> None:
-        self._records.make_way(seconds)
-
-    def close(self) -> None:
-        self._records.close()
 
 
 def counted(source: Source, lengths: Lengths, ids: np.ndarray) -> Counted:

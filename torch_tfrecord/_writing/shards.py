@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO
 
 from .._base.faults import warn
+from .._formats.compression import snappy
 from .._formats.compression.inflate import WINDOW_BITS
-from .._formats.snappy import framings
 from .._storage.claims import Claim
 from .._storage.drafts import Draft, mode_of, renamed
 from .._storage.names import is_url, local_path
@@ -59,8 +59,8 @@ class _Compressor:
             deflater = zlib.compressobj(wbits=WINDOW_BITS[compression])
             self.write = lambda data: stream.write(deflater.compress(data))
             self.finish = lambda: stream.write(deflater.flush())
-        elif compression in framings.FRAMINGS:
-            self.write = lambda data: stream.write(framings.encode(data, compression))
+        elif compression in snappy.FRAMINGS:
+            self.write = lambda data: stream.write(snappy.encode(data, compression))
 
 
 class ShardWriter:

@@ -8,10 +8,8 @@ from itertools import islice
 import numpy as np
 
 from .._base.limits import DEFAULT_LIMITS
-from .._formats.tfrecord.detection import detect_compression
-from .._formats.tfrecord.payloads_by_id import read_payloads
-from .._formats.tfrecord.sequential import read_records
-from .._formats.tfrecord.store import RecordStore
+from .._formats.container import Container
+from .._formats.opening import format_of, open_records, read_records
 from .._storage.paths import PathLike, find_files
 from ..errors import CorruptRecordError
 from .iterator_utils import sample_iterators
@@ -49,11 +47,11 @@ def check_compression(name: str | None) -> None:
         raise ValueError(f'compression_type must be "gzip", "zlib" or None, found {name!r}')
 
 
-def open_store(data_path: PathLike, index_path: PathLike | None) -> RecordStore:
+def open_store(data_path: PathLike, index_path: PathLike | None) -> Container:
     # Offsets are of no use in compressed data, and `tfrecord`'s own indexer leaves an empty file for it.
-    if index_path is not None and detect_compression(find_files(data_path)[0]):
-        index_path = None
-    return RecordStore.open(data_path, DEFAULT_LIMITS, index=index_path)
+    files = find_files(data_path)
+    is_compressed = index_path is not None and format_of(files[0]).compression
+    return open_records(files, DEFAULT_LIMITS, index=None if is_compressed else index_path)
 
 
 def payloads(data_path: PathLike, index_path: PathLike | None, share: Share) -> Iterator[bytes]:
@@ -62,7 +60,7 @@ def payloads(data_path: PathLike, index_path: PathLike | None, share: Share) -> 
             yield from read_records(data_path)
         else:
             store = open_store(data_path, index_path)
-            own = read_payloads(store, share.ids(total := store.catalog.count))
+            own = store.payloads(share.ids(total := store.count))
             yield from islice(own, 1)  # A look at one sample is no evaluation.
             if total % share.world_size and not share.may_pad:
                 raise ValueError(

@@ -9,8 +9,7 @@ from ._preview import preview
 from ._preview_batch import preview_batch
 from ._reading import FeatureSummary
 from ._repair import Repair, repair
-from ._verify import Verification, verify
-from ._walk import Fault
+from ._verify import Fault, Verification, verify
 
 __all__ = [
     "CacheReport", "Conversion", "Fault", "FeatureSummary", "IndexedFile", "Inspection", "Repair",

@@ -7,11 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._base.limits import DEFAULT_LIMITS, Limits
-from .._formats.tfrecord.index.catalog import Catalog
-from .._formats.tfrecord.index.indexer import Indexer
-from .._formats.tfrecord.payloads_by_id import read_payloads
-from .._formats.tfrecord.sequential import read_file
-from .._formats.tfrecord.store import RecordStore
+from .._formats.opening import open_records, read_file
 from .._schema.portable import kind_and_values
 from .._storage.paths import Paths, StorageOptions, warn_of_unused_options
 from ..errors import FormatError
@@ -64,8 +60,8 @@ def payloads_from(found: Found, split: str | None, at: int, count: int) -> Itera
     if not at:
         return islice((payload for file in files for payload in read_file(file, found.limits)), count)
     # Lenient, so that records after damage can be looked at. Reading a damaged one still raises.
-    store = RecordStore(Catalog(files, Indexer(found.limits, lenient=True)), found.limits, lenient=True)
-    return read_payloads(store, _ids(at, count, store.catalog.count))
+    store = open_records(files, found.limits, lenient=True)
+    return store.payloads(_ids(at, count, store.count))
 
 
 def _ids(at: int, count: int, total: int) -> np.ndarray:

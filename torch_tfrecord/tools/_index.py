@@ -12,16 +12,15 @@ import numpy as np
 
 from .._base.faults import RowFault, warn
 from .._base.limits import DEFAULT_LIMITS, Limits
-from .._formats.tfrecord.index.catalog import Catalog
-from .._formats.tfrecord.index.indexer import Indexer
-from .._formats.tfrecord.index.scan import Progress, Scan, scan_file
-from .._formats.tfrecord.index.sidecars import encode_sidecar
-from .._formats.tfrecord.store import RecordStore
+from .._formats.format import Index, Progress
+from .._formats.index_files import encode_sidecar
+from .._formats.opening import indexer_for, open_records
 from .._media.images import image_format
 from .._media.images.seek_points import SEEK_SUFFIX, encode_seek_sidecar
 from .._storage.files import File
+from .._storage.names import without_secrets
 from .._storage.paths import PathLike, Paths, StorageOptions, warn_of_unused_options
-from .._storage.places import Storage, resolved, shown
+from .._storage.places import Storage, resolved
 from ..errors import TFRecordError
 from ._examples import parse_example
 from ._kinds import identify
@@ -95,25 +94,25 @@ def index(
     if sidecar and seek_points and folder is None:
         tasks = (partial(_write_seek_points, file, storage, limits) for file in shards)
         for number, path in workers.run("Noting seek points", tasks, [file.size for file in shards], "B"):
-            done[number] = replace(done[number], seek_sidecar=path and shown(path))
+            done[number] = replace(done[number], seek_sidecar=path and without_secrets(path))
     if not fields:
         return done
     paths = scan_files(shards, fields, stems, workers, storage, limits)
-    return [replace(entry, scan_sidecar=path and shown(path)) for entry, path in zip(done, paths)]
+    return [replace(entry, scan_sidecar=path and without_secrets(path)) for entry, path in zip(done, paths)]
 
 
 def index_files(
     files: Sequence[File], stems: Sequence[str | None], workers: Workers, storage: Storage, limits: Limits
 ) -> list[IndexedFile]:
     """A stem is the path of a sidecar to write, less its suffix."""
-    indexer = Indexer(limits)
+    indexer = indexer_for(limits)
     tasks = (partial(_index_file, file, stem, storage, limits) for file, stem in zip(files, stems))
     done = {}
     for number, result in without_damaged(workers.run("Indexing", tasks, [file.size for file in files], "B")):
-        file, (scan, path) = files[number], result
+        file, (found, path) = files[number], result
         if not indexer.cached(file):  # The worker may have been on another machine.
-            indexer.keep(file, scan)
-        done[number] = IndexedFile(file.name, len(scan.offsets) - 1, path and shown(path))
+            indexer.keep(file, found)
+        done[number] = IndexedFile(file.name, len(found.offsets) - 1, path and without_secrets(path))
     if any(entry.sidecar and entry.sidecar.endswith(".index") for entry in done.values()):
         warn("DALI and tfrecord cannot read the .index of a compressed file", stacklevel=3)
     return [done[number] for number in range(len(files))]
@@ -121,17 +120,17 @@ def index_files(
 
 def _index_file(
     file: File, stem: str | None, storage: Storage, limits: Limits, progress: Progress
-) -> tuple[Scan, str | None] | TFRecordError:
+) -> tuple[Index, str | None] | TFRecordError:
     try:
         if stem is None:
-            return Indexer(limits).build_whole(file, progress=progress)[1], None
-        scan = scan_file(file, limits, lenient=False, progress=progress)
-        suffix, content = encode_sidecar(file, scan)
+            return indexer_for(limits).build_whole(file, progress=progress)[1], None
+        found = indexer_for(limits).read(file, progress)
+        suffix, content = encode_sidecar(file, found)
     except TFRecordError as error:
         return error
     with storage.writing(stem + suffix, sidecar_of=file.name) as stream:
         stream.write(content)
-    return scan, stem + suffix
+    return found, stem + suffix
 
 
 def _write_seek_points(file: File, storage: Storage, limits: Limits, progress: Progress) -> str | None:
@@ -148,7 +147,7 @@ def _write_seek_points(file: File, storage: Storage, limits: Limits, progress: P
             progress(file.size * len(ids) // store.count)
             yield found
 
-    with closing(RecordStore(Catalog([file], Indexer(limits)), limits)) as store:
+    with closing(open_records([file], limits)) as store:
         content = encode_seek_sidecar(batches(), limits)
     if content is None:
         return None

@@ -7,10 +7,7 @@ import numpy as np
 
 from .._base.faults import warn
 from .._base.limits import DEFAULT_LIMITS, Limits
-from .._formats.tfrecord.index.catalog import Catalog
-from .._formats.tfrecord.index.indexer import Indexer
-from .._formats.tfrecord.payloads_by_id import read_payloads
-from .._formats.tfrecord.store import RecordStore
+from .._formats.opening import open_records
 from .._schema.spec import leaves
 from .._storage.files import File
 from .._storage.paths import Paths, StorageOptions, warn_of_unused_options
@@ -34,7 +31,7 @@ class Inspection:
     """
 
     format: str
-    """"TFRecord", "TFDS", "TFDS features", "CIFAR-10" or "CIFAR-100"."""
+    """"TFRecord", "ArrayRecord", "TFDS", "TFDS features", "CIFAR-10" or "CIFAR-100"."""
     files: list[str]
     records: int
     bytes: int
@@ -95,14 +92,12 @@ def inspect_records(found: Found, split: str | None, most: int) -> tuple[Inspect
     """Also gives the spec that the report's code has."""
     limits, files = found.limits, found.looked_at(split)
     paths, refusal = found.readable_paths(split)
-    catalog = Catalog(files, Indexer(limits, lenient=True))
-    store, reading = RecordStore(catalog, limits, lenient=True), Reading(limits)
-    damage = [
-        file.name + index.damage for file, index in zip(files, catalog.indexes) if index and index.damage
-    ]
+    store, reading = open_records(files, limits, lenient=True), Reading(limits)
+    indexes = store.catalog.indexes
+    damage = [file.name + index.damage for file, index in zip(files, indexes) if index.damage]
     faults: list[Exception] = []
     ids = store.sample_ids(most, max(32 << 20, most * _BYTES_PER_SAMPLED_RECORD))
-    for payload in read_payloads(store, ids, faults.append):
+    for payload in store.payloads(ids, faults.append):
         reading.add(payload)
     known = tuple(text.rpartition(" at byte offset ")[0] + " at" for text in damage)
     broken, damage = (
@@ -115,11 +110,11 @@ def inspect_records(found: Found, split: str | None, most: int) -> tuple[Inspect
     features = None if others else reading.specs()
     arguments = ("parse=bytes",) * (not features) + ('on_error="skip"',) * bool(damage)
     return Inspection(
-        "TFRecord",
+        "+".join(sorted({index.format for index in indexes})) or "TFRecord",
         [file.name for file in files],
-        catalog.count - broken,
+        store.count - broken,
         sum(file.size for file in files),
-        sorted({index.compression or "none" for index in catalog.indexes if index}),
+        sorted({index.compression or "none" for index in indexes}),
         "+".join(kinds) or "none",
         stats.records + others.total(),
         [reading.summary(*key) for key in sorted(stats.keys)],
@@ -138,7 +133,7 @@ def inspect_records(found: Found, split: str | None, most: int) -> tuple[Inspect
 
 
 def _count(files: list[File], limits: Limits) -> int:
-    return Catalog(files, Indexer(limits, lenient=True)).count
+    return open_records(files, limits, lenient=True).count
 
 
 def _with_tfds(report: Inspection, found: Found, split: str | None) -> Inspection:

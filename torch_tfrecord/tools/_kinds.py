@@ -10,7 +10,7 @@ from typing import Any, Literal
 from .._base.limits import Limits
 from .._formats import cifar
 from .._formats.compression.inflate import compression_magic
-from .._formats.tfrecord.detection import detect_compression
+from .._formats.opening import format_of
 from .._formats.tfrecord.framing import payload_length
 from .._media.images.formats import image_format
 from .._storage.files import File, LocalFile
@@ -221,7 +221,7 @@ def _is_image_folder(folder: str) -> bool:
 
 def _is_tfrecord(file: File) -> bool:
     try:
-        detect_compression(file)
+        format_of(file)
     except FormatError:
         return False
     return True

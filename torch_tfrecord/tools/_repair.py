@@ -3,13 +3,15 @@
 from dataclasses import dataclass
 
 from .._base.limits import DEFAULT_LIMITS, Limits
-from .._formats.tfrecord.detection import detect_compression
-from .._formats.tfrecord.packing import ARRAY_RECORD
+from .._formats.format import Damage
+from .._formats.opening import format_of
+from .._formats.tfrecord.framing import frame
 from .._storage.claims import Claim
+from .._storage.names import without_secrets
 from .._storage.paths import PathLike, StorageOptions, open_file, warn_of_unused_options
 from .._storage.places import Storage, is_same_file, resolved, shown
 from .._writing.shards import writing_records
-from ._walk import Fault, walk
+from ._verify import Fault
 from ._work import progress_bar
 
 
@@ -62,17 +64,17 @@ def repair(
     if is_same_file(file.name, path):
         raise ValueError(f"{shown(path)} is the source, which is never changed; name another file")
     storage.require_free(path, force)
-    compression, records, lost = detect_compression(file), 0, []
+    found, records, lost = format_of(file), 0, []
     with (
         Claim(path, storage),
         progress_bar(progress, "Repairing", file.size, "B") as advance,
-        writing_records(storage, path, None if compression == ARRAY_RECORD else compression) as write,
+        writing_records(storage, path, found.compression) as write,
     ):
-        for item in walk(file, compression, limits, advance):
-            if isinstance(item, Fault):
-                lost.append(item)
+        for item in found.walk(file, limits, True, advance):
+            if isinstance(item, Damage):
+                lost.append(Fault(*item.where, item.reason, item.size))
             else:
-                write(item.data[: item.bounds[-1]])
-                records += len(item.bounds) - 1
+                write(b"".join(map(frame, item.payloads)))
+                records += len(item.payloads)
         storage.require_free(path, force)  # One may have come in the meantime.
-    return Repair(shown(path), records, lost)
+    return Repair(without_secrets(path), records, lost)

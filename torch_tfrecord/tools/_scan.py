@@ -8,10 +8,9 @@ from typing import Any
 
 from .._base.faults import RowFault
 from .._base.limits import Limits
-from .._formats.tfrecord.index.catalog import Catalog
-from .._formats.tfrecord.index.indexer import Indexer
-from .._formats.tfrecord.index.scan import Progress
-from .._formats.tfrecord.store import RecordStore
+from .._formats.container import Container
+from .._formats.format import Progress
+from .._formats.opening import open_records
 from .._schema.infer import survey
 from .._storage.array_file import Arrays
 from .._storage.files import File
@@ -44,11 +43,11 @@ def scan_files(
     return paths
 
 
-def _opened(files: Sequence[File], limits: Limits) -> RecordStore:
-    return RecordStore(Catalog(files, Indexer(limits)), limits)
+def _opened(files: Sequence[File], limits: Limits) -> Container:
+    return open_records(files, limits)
 
 
-def _requests(store: RecordStore, fields: Sequence[str] | Mapping[str, Any]) -> Iterator[Wanted]:
+def _requests(store: Container, fields: Sequence[str] | Mapping[str, Any]) -> Iterator[Wanted]:
     """All that a view may ask about these fields, except for values that would be a copy of the data."""
     found = fields_of(fields if isinstance(fields, Mapping) else _inferred(store, fields))
     keys = [Key(slot.key, slot.is_list, True, slot.kind) for field in found for slot in field.slots]
@@ -61,7 +60,7 @@ def _requests(store: RecordStore, fields: Sequence[str] | Mapping[str, Any]) -> 
     yield from (key if key in small else replace(key, values=None) for key in keys)
 
 
-def _inferred(store: RecordStore, names: Sequence[str]) -> dict[str, Any]:
+def _inferred(store: Container, names: Sequence[str]) -> dict[str, Any]:
     stored = survey(store).features()
     chosen: dict[str, Any] = {}
     for name in [names] if isinstance(names, str) else names:

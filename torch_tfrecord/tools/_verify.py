@@ -4,14 +4,11 @@ from collections import Counter
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 
 from .._base.faults import Location, warn
 from .._base.limits import DEFAULT_LIMITS, Limits
-from .._formats.record_spans import Run
-from .._formats.tfrecord.detection import detect_compression
-from .._formats.tfrecord.framing import HEADER_SIZE
-from .._formats.tfrecord.index.scan import Progress
+from .._formats.format import Damage, Progress, Run
+from .._formats.opening import format_of
 from .._media.images import decode_image, image_format
 from .._storage.files import File
 from .._storage.names import without_secrets
@@ -20,8 +17,32 @@ from .._storage.shard_sets import gaps_in
 from ..errors import FeatureError, FormatError, TFRecordError
 from ._examples import parse_example
 from ._kinds import Found, identify
-from ._walk import Fault, walk
 from ._work import Workers
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A damaged place in a file.
+
+    `record` counts from 0 in its file, a damaged stretch as one. `offset` counts uncompressed bytes.
+
+    Example:
+        >>> from torch_tfrecord import tools
+        >>> with open("data.tfrecord", "ab") as file:
+        ...     _ = file.write(b"junk")
+        >>> tools.verify("data.tfrecord").faults[0].record
+        100
+    """
+
+    path: str
+    record: int
+    offset: int
+    reason: str
+    size: int | None = None
+    """The bytes that it spoils, where that is known."""
+
+    def __str__(self) -> str:
+        return f"{Location(self.path, self.record, self.offset)}: {self.reason}"
 
 
 @dataclass(frozen=True)
@@ -135,12 +156,12 @@ def _verify_file(
     records, faults, checker = 0, [], _ImageChecker(limits)
     reached = Location(file.name, 0, 0)
     try:
-        for item in walk(file, detect_compression(file), limits, progress):
-            if isinstance(item, Fault):
-                faults.append(item)
+        for item in format_of(file).walk(file, limits, True, progress):
+            if isinstance(item, Damage):
+                faults.append(Fault(*item.where, item.reason, item.size))
                 continue
-            records += len(item.bounds) - 1
-            reached = item.locate(len(item.bounds) - 1)
+            records += len(item.payloads)
+            reached = item.locate(len(item.payloads))
             if images:
                 checker.add(item)
     except TFRecordError as error:
@@ -163,10 +184,10 @@ class _ImageChecker:
         self._doubts: dict[str, list[Fault]] = {}
 
     def add(self, run: Run) -> None:
-        for row, (start, end) in enumerate(pairwise(run.bounds.tolist())):
+        for row, payload in enumerate(run.payloads):
             where = run.locate(row)
             try:
-                example = parse_example(run.data[start + HEADER_SIZE : end - 4])
+                example = parse_example(payload)
             except FormatError as error:
                 self._faults.append(Fault(*where, str(error)))
                 continue

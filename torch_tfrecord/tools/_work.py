@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from .._base.concurrency import GRACE_SECONDS, Pool
-from .._formats.tfrecord.index.scan import Progress
+from .._formats.format import Progress
 from .._storage.resources import usable_cores
 from ..errors import TFRecordError
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._base.faults import RowFault
-from ..._formats.container import Fetched
+from ..._formats.read_ahead import Fetched
 from ..._order.hashing import key_of
 from ..._order.permutation import permute
 from ..._schema.columns import sliced

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from time import perf_counter
 from typing import Any
 
-from ..._formats.container import Prefetcher
+from ..._storage.page_cache import PageCache
 from .meter import Meter
 
 _PATIENCE = 50  # Seconds of pause for each second that the consumer waited beyond its own work.
@@ -16,7 +16,7 @@ _LONGEST_PAUSE = 10.0  # Far below the time for which other ranks will wait.
 _MOST_CREDIT = 1.0  # Seconds of work that are remembered, since results come in bursts.
 
 
-def paced(results: Iterator[Any], prefetcher: Prefetcher, meter: Meter, only_copies: bool) -> Iterator[Any]:
+def paced(results: Iterator[Any], page_cache: PageCache, meter: Meter, only_copies: bool) -> Iterator[Any]:
     """The results. With `only_copies` every wait is for reading; otherwise decoding has its share."""
     starved, asked = 0.0, perf_counter()
     for result in results:
@@ -27,6 +27,6 @@ def paced(results: Iterator[Any], prefetcher: Prefetcher, meter: Meter, only_cop
         starved = max(-_MOST_CREDIT, starved + waited - worked)
         if starved > 0:
             with meter.stage("request"):
-                prefetcher.make_way(min(_PATIENCE * starved, _LONGEST_PAUSE))
+                page_cache.wait_for_fill(min(_PATIENCE * starved, _LONGEST_PAUSE))
             starved = 0.0
         asked = perf_counter()

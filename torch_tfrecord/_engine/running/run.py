@@ -1,5 +1,6 @@
 """The executor. Records are read in tasks, on threads, and flow through the plan's stages as items."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext
@@ -11,7 +12,9 @@ import numpy as np
 
 from ..._base.concurrency import map_ahead
 from ..._batching.samples import handed_out
+from ..._formats.read_ahead import ReadAhead
 from ..._order.schedule import Cursor
+from ..._storage.resources import ranks_on_this_machine
 from ..plan.plan import Plan
 from ..plan.stages import Batching, FlatMap, HandOut, Item, Mark, Stage, Step, Take
 from . import counting
@@ -93,17 +96,31 @@ def _read(maker: ItemMaker, steps: Sequence[Step], place: Place) -> Items:
     held_back = [is_users and not reader.is_thread_safe for _, is_users in work]
     split = 0 if not reader.threads else held_back.index(True) if any(held_back) else len(work)
     ahead, behind = [function for function, _ in work[:split]], [function for function, _ in work[split:]]
-    with closing(plan.source.prefetcher(max(1, reader.threads), bool(plan.window))) as prefetcher:
+    with closing(ReadAhead(reader.threads, bool(plan.window), _expected_bytes(plan, reader))) as read_ahead:
         joined = maker.steps_per_task(reader) if ahead else 1
-        tasks = tasks_of(plan, schedule, cursor, reader.worker, reader.workers, prefetcher, joined)
+        tasks = tasks_of(plan, schedule, cursor, reader.worker, reader.workers, read_ahead, joined)
         threads = reader.threads if ahead else 0
         meter = reader.meter
         marked = meter.timed("request", maker.marked(tasks, done))
-        results = map_ahead(partial(_made_now, ahead, meter), marked, threads, reader.depth, prefetcher.close)
+        results = map_ahead(
+            partial(_made_now, ahead, meter),
+            marked,
+            threads,
+            reader.depth,
+            release=read_ahead.close,
+            # On a cold disk a peek then reads one task, and a longer pass loads its files undisturbed.
+            is_first_alone=lambda: read_ahead.page_cache.is_waiting,
+        )
         with closing(results):
             only_copies = plan.source.copied_bytes is not None
-            for values in meter.timed("wait", paced(results, prefetcher, meter, only_copies)):
+            for values in meter.timed("wait", paced(results, read_ahead.page_cache, meter, only_copies)):
                 yield from _through(behind, values)
+
+
+def _expected_bytes(plan: Plan, reader: Reader) -> float:
+    """About how much of the data the ranks on this machine will read in a pass."""
+    records = min(plan.order.size, math.inf if plan.num_records is None else plan.num_records)
+    return records * plan.source.record_bytes * min(1, ranks_on_this_machine() / reader.shard.world_size)
 
 
 def _through(functions: Sequence[Callable[[Any], Iterable[Any]]], values: Iterable[Any]) -> Iterable[Any]:

@@ -2,13 +2,14 @@
 
 import math
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from torch.utils.data import get_worker_info
 
-from ..._formats.container import Fetched, Prefetcher
+from ..._formats.read_ahead import Fetched, ReadAhead
 from ..._order.schedule import Chunk, Cursor, Schedule
 from ..plan.plan import Plan
 from ..sources.source import Source
@@ -19,6 +20,7 @@ _AHEAD_BYTES = 128 << 20
 _AHEAD_RECORDS = 1 << 18
 _GROUP_RECORDS = 256
 _GROUP_BYTES = 1 << 20
+_PEEK_SHARE = 0.01  # Of its records. A reader that has asked for fewer may be about to stop.
 _SLACK = 2
 """How many times its expected bytes a chunk or a task may have before it is cut."""
 
@@ -49,7 +51,7 @@ def tasks_of(
     cursor: Cursor,
     worker: int,
     workers: int,
-    prefetcher: Prefetcher,
+    ahead: ReadAhead,
     batches: int,
 ) -> Generator[Task, None, None]:
     """Each has up to `batches` batches, or groups of samples, and fewer where their records are large."""
@@ -61,13 +63,19 @@ def tasks_of(
     chunks = _weighed(source, schedule.chunks(cursor, worker, workers, records), most_bytes)
     group = max(1, min(_GROUP_RECORDS, _GROUP_BYTES // source.record_bytes))
     task_bytes = _SLACK * batches * source.record_bytes * (plan.batching.size if plan.batching else group)
-    for (chunk, offsets), fetched in _prefetched(plan, chunks, prefetcher):
+    # A stock `DataLoader` asks each worker for two batches before its user has taken any.
+    peek = plan.order.size * _PEEK_SHARE / (schedule.layout.ranks * workers), 3 if get_worker_info() else 1
+    given = given_tasks = 0
+    for (chunk, offsets), fetched in _read_ahead(plan, chunks, ahead):
         ids, keys = chunk.ids, plan.keys(chunk.ids, chunk.passes, chunk.draws)
         ends, joined = chunk.ends, batches if plan.batching else batches * group
         for first, last in _runs(len(ends), offsets, joined, max(_GROUP_BYTES, task_bytes)):
             rows = slice(ends[first - 1] if first else 0, ends[last - 1])
             cuts = tuple(end - rows.start for end in ends[first : last - 1]) if plan.batching else ()
             yield Task(ids[rows], None if keys is None else keys[rows], fetched, rows, cursor.epoch, cuts)
+            given, given_tasks = given + rows.stop - rows.start, given_tasks + 1
+            if given >= peek[0] and given_tasks >= peek[1]:
+                ahead.page_cache.commit()
 
 
 class _Weighed(NamedTuple):
@@ -102,8 +110,8 @@ def _runs(steps: int, offsets: np.ndarray | None, most: int, most_bytes: int) ->
         first = last
 
 
-def _prefetched(
-    plan: Plan, chunks: Iterator[_Weighed], prefetcher: Prefetcher
+def _read_ahead(
+    plan: Plan, chunks: Iterator[_Weighed], ahead: ReadAhead
 ) -> Iterator[tuple[_Weighed, Fetched]]:
     """Loads start `lead` ahead. Ids are staged further ahead still, so that by the time a block starts
     loading, all that will be wanted from it is known. Distances are pairs of records and bytes, and the
@@ -117,7 +125,7 @@ def _prefetched(
             max(window_bytes, source.block_bytes, _AHEAD_BYTES),
         )
         horizon = (lead[0] + 2 * window + spread, lead[1] + 2 * window_bytes + spread_bytes)
-    staged: deque[tuple[tuple[int, int], _Weighed, Fetched]] = deque()
+    staged: deque[tuple[tuple[int, int], _Weighed, Fetched, list[Callable[[], None]]]] = deque()
     started: deque[tuple[tuple[int, int], _Weighed, Fetched]] = deque()
     frontier = (0, 0)
 
@@ -128,12 +136,14 @@ def _prefetched(
     while True:
         while is_within(frontier, horizon) and (weighed := next(chunks, None)):
             ids, offsets = weighed.chunk.ids, weighed.offsets
-            staged.append((frontier, weighed, prefetcher.stage(ids)))
+            staged.append((frontier, weighed, source.fetch(ids, ahead), ahead.starts()))
             size = len(ids) * source.record_bytes if offsets is None else int(offsets[-1])
             frontier = (frontier[0] + len(ids), frontier[1] + size)
         while staged and is_within(staged[0][0], lead):
-            started.append(staged.popleft())
-            prefetcher.start(started[-1][2])
+            place, weighed, fetched, starts = staged.popleft()
+            started.append((place, weighed, fetched))
+            for start in starts:
+                start()
         if not started:
             return
         yield started.popleft()[1:]

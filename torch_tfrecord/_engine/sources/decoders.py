@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..._base.faults import RowFault
+from ..._formats.container import Container
 from ..._formats.record_spans import Frames
-from ..._formats.tfrecord.store import RecordStore
 from ..._media.images import SeekPoints
 from ..._schema.columns import Columns
 from ..._schema.field_type import FieldType
@@ -27,7 +27,7 @@ from .stored import Decoder
 class PayloadDecoder(Decoder):
     """For records that may be Examples, and so can be scanned and read by a spec."""
 
-    def with_features(self, container: RecordStore, features: Any, lenient: bool) -> Decoder:
+    def with_features(self, container: Container, features: Any, lenient: bool) -> Decoder:
         if not isinstance(features, Mapping | None):
             features = [features] if isinstance(features, str) else list(features)
         return ExampleDecoder(container, features, lenient)
@@ -36,7 +36,7 @@ class PayloadDecoder(Decoder):
 class ExampleDecoder(PayloadDecoder):
     """Reads Examples and SequenceExamples by a spec. Without one, it infers it from a sample of `store`."""
 
-    def __init__(self, store: RecordStore, features: Features | Sequence[str] | None, lenient: bool) -> None:
+    def __init__(self, store: Container, features: Features | Sequence[str] | None, lenient: bool) -> None:
         self._survey = None if isinstance(features, Mapping) else survey(store, features, lenient=lenient)
         spec = (
             self._survey.features() if self._survey else settled(features, partial(first_payloads_of, store))
@@ -65,11 +65,11 @@ class ExampleDecoder(PayloadDecoder):
 class TfdsDecoder(ExampleDecoder):
     """Reads the features that were chosen from those of a TFDS folder."""
 
-    def __init__(self, store: RecordStore, folder: Folder, features: Any, class_names: Any) -> None:
+    def __init__(self, store: Container, folder: Folder, features: Any, class_names: Any) -> None:
         super().__init__(store, features, lenient=False)
         self._folder, self.attributes["class_names"] = folder, class_names
 
-    def with_features(self, container: RecordStore, features: Any, lenient: bool) -> Decoder:
+    def with_features(self, container: Container, features: Any, lenient: bool) -> Decoder:
         folder, choice = self._folder, list(features) if isinstance(features, Iterator) else features
         return TfdsDecoder(
             container, folder, folder.chosen_features(choice), folder.chosen_class_names(choice)

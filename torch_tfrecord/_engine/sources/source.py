@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..._base.faults import Location
-from ..._formats.container import Fetched, Prefetcher
+from ..._formats.read_ahead import Fetched, ReadAhead
 from ..._order.order import Order
 from ..._schema.columns import Columns
 from ..._schema.field_type import Schema
@@ -79,11 +79,9 @@ class Source(ABC):
         """The bytes of each record, or None if `record_bytes` is close enough for all of them."""
         return None
 
-    def fetch(self, ids: np.ndarray) -> Fetched:
+    def fetch(self, ids: np.ndarray, ahead: ReadAhead | None = None) -> Fetched:
+        """With `ahead`, the records are only staged, and may be indexed once that has started on them."""
         return ids
-
-    def prefetcher(self, threads: int, is_windowed: bool) -> Prefetcher:
-        return Prefetcher(self.fetch)
 
     @abstractmethod
     def decode(self, records: Fetched, keys: np.ndarray | None) -> Decoded:

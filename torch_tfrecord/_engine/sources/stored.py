@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..._base.faults import Location
-from ..._formats.container import Container, Prefetcher
+from ..._formats.container import Container
+from ..._formats.read_ahead import Fetched, ReadAhead
 from ..._formats.record_spans import Frames
 from ..._schema.field_type import Schema
 from .skipping import SkipCounter
@@ -52,11 +53,8 @@ class StoredSource(Source):
     def sizes(self, ids: np.ndarray) -> np.ndarray | None:
         return self.container.sizes(ids)
 
-    def fetch(self, ids: np.ndarray) -> Frames:
-        return self.container.frames(ids)
-
-    def prefetcher(self, threads: int, is_windowed: bool) -> Prefetcher:
-        return self.container.prefetcher(threads, is_windowed)
+    def fetch(self, ids: np.ndarray, ahead: ReadAhead | None = None) -> Fetched:
+        return ahead.stage(self.container, ids) if ahead else self.container.frames(ids)
 
     def fingerprint(self) -> Any:
         return self.container.fingerprint

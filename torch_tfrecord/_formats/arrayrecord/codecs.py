@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
 from ..._storage.files import Bytes
 from ...errors import CorruptRecordError, FormatError
-from ..extras import library
+from ..compression import library
 
 NONE, ZSTD, BROTLI, SNAPPY = 0, *b"zbs"
 NAMES = {NONE: "none", ZSTD: "zstd", BROTLI: "brotli", SNAPPY: "snappy"}
@@ -39,7 +39,7 @@ def decompress_all(codec: int, data: np.ndarray, places: np.ndarray, sizes: np.n
     ]
 
 
-def _zstandard() -> Any:
+def _zstandard() -> ModuleType:
     return library("zstandard", "An ArrayRecord file compressed with Zstandard")
 
 

@@ -1,7 +1,5 @@
 """Finds a file's chunks: from the index at its end, or where that is lost, by following their headers."""
 
-import os
-import re
 from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -16,7 +14,7 @@ from ...errors import CorruptRecordError, FormatError, LimitError, TFRecordError
 from . import chunks, codecs
 from .chunks import BLOCK, BLOCK_HEADER, CHUNK_HEADER, Chunk
 
-_SIGNATURE = bytes.fromhex(
+SIGNATURE = bytes.fromhex(
     "83af70d10d884a3f 0000000000000000 4000000000000000"
     "91bac23c9287e1a9 0000000000000000 e19f13c0e9b1c372 7300000000000000 0000000000000000"
 )
@@ -37,13 +35,6 @@ class ChunkList(NamedTuple):
     codec: str
     damage: str | None = None
     """Why the file's own index could not be used. Records after the last chunk may then be lost."""
-
-
-def is_array_record(file: File, head: bytes) -> bool:
-    if not head:  # Even one without records takes two blocks, so this is one whose writer failed.
-        return bool(re.search(r"\.array_?record(-\d+-of-\d+)?$", os.path.basename(file.name)))
-    is_start = len(head) > 4 and _SIGNATURE.startswith(head[:8])
-    return is_start or head[BLOCK_HEADER : len(_SIGNATURE)] == _SIGNATURE[BLOCK_HEADER:]
 
 
 def list_chunks(file: File, limits: Limits, *, lenient: bool) -> ChunkList:
@@ -67,7 +58,7 @@ def _from_footer(read: Reader, size: int, limits: Limits) -> ChunkList:
         starts, sizes, counts = _columns(entries, entry_sizes)
         bounds = np.append(starts, offset)
         rooms = np.diff(bounds)
-        is_in_order = bounds[0] >= len(_SIGNATURE) and (rooms >= np.maximum(counts, CHUNK_HEADER)).all()
+        is_in_order = bounds[0] >= len(SIGNATURE) and (rooms >= np.maximum(counts, CHUNK_HEADER)).all()
         if not is_in_order or (len(starts), counts.sum()) != (summary.chunks, summary.records):
             raise CorruptRecordError("its chunks do not add up")
     except (FileChangedError, LimitError):
@@ -157,7 +148,7 @@ def _from_headers(read: Reader, file: File, limits: Limits) -> ChunkList:
     if not file.is_local:
         read = _reading_ahead(read)
     found: list[tuple[int, int, int]] = []
-    offset = len(_SIGNATURE)
+    offset = len(SIGNATURE)
     while True:
         stop_if_abandoned()
         try:

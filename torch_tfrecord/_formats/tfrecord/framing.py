@@ -11,6 +11,7 @@ from crc32c import crc32c
 from ... import _native
 from ..._storage.files import Bytes
 
+TFRECORD = "TFRecord"
 HEADER_SIZE = 12
 FRAMING_SIZE = 16
 

@@ -28,7 +28,6 @@ PyObject *py_announce(PyObject *module, PyObject *args);
 PyObject *py_load(PyObject *module, PyObject *args);
 PyObject *py_scan(PyObject *module, PyObject *args);
 PyObject *py_gather(PyObject *module, PyObject *args);
-PyObject *py_frame_all(PyObject *module, PyObject *args);
 PyObject *py_highway_hash(PyObject *module, PyObject *args);
 PyObject *py_open_chunks(PyObject *module, PyObject *args);
 PyObject *py_compile(PyObject *module, PyObject *args);

@@ -170,12 +170,13 @@ PyObject *py_parse(PyObject *Py_UNUSED(module), PyObject *args) {
 typedef struct {
     Parser parser;
     Field *fields;
+    int framed;
 } Scanning;
 
 static bool scan_record(void *state, Range frame) {
     Scanning *scan = state;
     const uint8_t *origin = frame.at;
-    return open_frame(&frame) && scan_fields(&scan->parser, scan->fields, frame, origin);
+    return (!scan->framed || open_frame(&frame)) && scan_fields(&scan->parser, scan->fields, frame, origin);
 }
 
 static PyObject *outputs_of(Field *fields, size_t count) {
@@ -193,11 +194,12 @@ PyObject *py_scan_fields(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *capsule, *holders, *spans, *result = NULL;
     const char *wants;
     Py_ssize_t count;
-    if (!PyArg_ParseTuple(args, "Oy#OO", &capsule, &wants, &count, &holders, &spans)) return NULL;
+    int framed;
+    if (!PyArg_ParseTuple(args, "Oy#OOp", &capsule, &wants, &count, &holders, &spans, &framed)) return NULL;
     const Schema *schema = PyCapsule_GetPointer(capsule, SCHEMA);
     if (!schema) return NULL;
     if ((size_t)count != schema->count) return PyErr_Format(PyExc_ValueError, "expected a byte for each slot");
-    Scanning scan = {.fields = calloc(schema->count + 1, sizeof *scan.fields)};
+    Scanning scan = {.fields = calloc(schema->count + 1, sizeof *scan.fields), .framed = framed};
     if (!scan.fields) return PyErr_NoMemory();
     for (Py_ssize_t i = 0; i < count; i++)
         scan.fields[i] = (Field){.wants_pieces = wants[i] & 1, .wants_values = wants[i] & 2};

@@ -41,31 +41,3 @@ PyObject *py_gather(PyObject *Py_UNUSED(module), PyObject *args) {
     give_back(&borrowed);
     return result;
 }
-
-static bool append_frame(void *state, Range payload) {
-    Vector *out = state;
-    size_t size = range_size(payload);
-    if (!vector_reserve(out, size + FRAMING_SIZE)) return false;
-    if (size) memcpy(out->data + out->size + HEADER_SIZE, payload.at, size);
-    seal_frame(out->data + out->size, size);
-    out->size += size + FRAMING_SIZE;
-    return true;
-}
-
-PyObject *py_frame_all(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *holders, *spans, *target, *result = NULL;
-    if (!PyArg_ParseTuple(args, "OOO", &holders, &spans, &target)) return NULL;
-    Borrowed borrowed = {0};
-    Batch batch;
-    const Range *range;
-    if (borrow_batch(&borrowed, holders, spans, 1, &batch) && (range = borrow(&borrowed, target, PyBUF_WRITABLE, 1))) {
-        Vector out = fixed_vector(*range);
-        bool ok;
-        Py_BEGIN_ALLOW_THREADS
-        ok = visit_batch(&batch, append_frame, &out);
-        Py_END_ALLOW_THREADS
-        result = PyBool_FromLong(ok && out.size == out.capacity);
-    }
-    give_back(&borrowed);
-    return result;
-}

@@ -9,9 +9,8 @@ from ..._base.limits import DEFAULT_LIMITS, Limits
 from ..._engine.plan.plan import Plan
 from ..._engine.sources.decoders import TfdsDecoder
 from ..._engine.sources.stored import StoredSource
-from ..._formats.tfrecord.index.catalog import Catalog
-from ..._formats.tfrecord.index.indexer import Indexer
-from ..._formats.tfrecord.store import RecordStore
+from ..._formats.container import Container
+from ..._formats.opening import open_counted
 from ..._order.stages import Ranges
 from ..._schema.tfds import Choice, Run, open_folder, runs_of
 from ..._storage.paths import PathLike, StorageOptions
@@ -62,20 +61,19 @@ def load_tfds(
     sizes = {run.path: run.size for run in runs}
     files = opened.shards(sizes, storage_options)
     payload_bytes = sum(each.payload_bytes for each in opened.splits.values() if sizes.keys() & each.paths)
-    catalog = Catalog(files, Indexer(limits, lenient), None, list(sizes.values()), payload_bytes)
-    _check_counts(catalog, list(sizes.values()), lenient)
+    store = open_counted(files, list(sizes.values()), payload_bytes, limits, lenient, cache)
+    _check_counts(store, list(sizes.values()), lenient)
 
-    store = RecordStore(catalog, limits, lenient, cache)
     source = StoredSource(store, TfdsDecoder(store, opened, specs, class_names), lenient=lenient)
     plan = Plan.of(source)
-    starts, stops = _id_ranges(runs, {path: number for number, path in enumerate(sizes)}, catalog)
-    if (starts, stops) != ([0], [catalog.count]):
+    starts, stops = _id_ranges(runs, {path: number for number, path in enumerate(sizes)}, store)
+    if (starts, stops) != ([0], [store.count]):
         plan = replace(plan, order=plan.order.then(Ranges(starts, stops)))
     return IterableDataset(plan)
 
 
-def _check_counts(catalog: Catalog, expected: list[int], lenient: bool) -> None:
-    for file, count, found in zip(catalog.files, expected, catalog.counts):
+def _check_counts(store: Container, expected: list[int], lenient: bool) -> None:
+    for file, count, found in zip(store.files, expected, store.counts):
         if count != found:
             message = f"{file.name}: expected {count:,} records, as dataset_info.json says; found {found:,}"
             if not lenient:
@@ -83,11 +81,11 @@ def _check_counts(catalog: Catalog, expected: list[int], lenient: bool) -> None:
             warn(f"{message}. Reading those that are there", stacklevel=3)
 
 
-def _id_ranges(runs: list[Run], numbers: dict[str, int], catalog: Catalog) -> tuple[list[int], list[int]]:
+def _id_ranges(runs: list[Run], numbers: dict[str, int], store: Container) -> tuple[list[int], list[int]]:
     starts: list[int] = []
     stops: list[int] = []
     for run in runs:
-        first, end = catalog.first_ids[numbers[run.path] : numbers[run.path] + 2].tolist()
+        first, end = store.first_ids[numbers[run.path] : numbers[run.path] + 2].tolist()
         # A damaged shard has another count than it should. Slices must still part it without overlap.
         start, stop = min(first + run.start, end), end if run.stop == run.size else min(first + run.stop, end)
         if stops and stops[-1] == start:

@@ -7,9 +7,9 @@ from ..._base.limits import DEFAULT_LIMITS, Limits
 from ..._engine.plan.plan import Plan
 from ..._engine.sources.decoders import ExampleDecoder, FunctionDecoder
 from ..._engine.sources.stored import StoredSource
-from ..._formats.tfrecord.store import RecordStore
+from ..._formats.opening import open_records
 from ..._schema.spec import Features, leaves
-from ..._storage.paths import Paths, StorageOptions, warn_of_unused_options
+from ..._storage.paths import Paths, StorageOptions, find_files, warn_of_unused_options
 from .datasets import IterableDataset, MapDataset
 
 if TYPE_CHECKING:
@@ -45,8 +45,13 @@ class _FromFiles:
             list(leaves(features))  # Reports a wrong spec before the files are indexed.
         elif features is not None:
             features = [features] if isinstance(features, str) else list(features)
-        store = RecordStore.open(
-            files, limits, lenient=lenient, index=index, storage_options=storage_options, cache=cache
+        store = open_records(
+            find_files(files, storage_options),
+            limits,
+            lenient=lenient,
+            index=index,
+            storage_options=storage_options,
+            cache=cache,
         )
         decoder = (
             ExampleDecoder(store, features, lenient) if parse is None else FunctionDecoder(parse, lenient)

@@ -3,8 +3,11 @@
 from pathlib import Path
 
 from ..._base.limits import DEFAULT_LIMITS
-from ..._formats.tfrecord.index.scan import Scan, scan_file
-from ..._formats.tfrecord.index.sidecars import encode_sidecar
+from ..._formats.format import Index
+from ..._formats.index_files import encode_sidecar
+from ..._formats.opening import indexer_for
+from ..._formats.tfrecord.framing import TFRECORD
+from ..._storage.names import shown
 from ..._storage.paths import PathLike, open_file
 from ..._storage.places import Storage, is_same_file, resolved
 
@@ -22,8 +25,8 @@ def create_index(tfrecord_file: PathLike, index_file: PathLike) -> None:
     """
     file, path = open_file(tfrecord_file), resolved(index_file)
     if is_same_file(file.name, path):
-        raise ValueError(f"{file.name} is the data; name another file for its index")
-    _, text = encode_sidecar(file, Scan(scan_file(file, DEFAULT_LIMITS, lenient=False).offsets))
+        raise ValueError(f"{shown(file.name)} is the data; name another file for its index")
+    _, text = encode_sidecar(file, Index(TFRECORD, indexer_for(DEFAULT_LIMITS).read(file).offsets))
     with Storage().writing(path, sidecar_of=file.name) as stream:
         stream.write(text)
 

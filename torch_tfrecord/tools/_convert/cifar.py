@@ -9,7 +9,7 @@ from crc32c import crc32c
 
 from ..._base.faults import printable
 from ..._formats.cifar import CIFAR10, CIFAR100, PIXELS, Cifar, Variant
-from ..._formats.tfrecord.index.scan import Progress
+from ..._formats.format import Progress
 from ..._schema.list_specs import FixedLenFeature
 from ..._schema.raw_specs import RawImageFeature
 from ..._storage.names import shown

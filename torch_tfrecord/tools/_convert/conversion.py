@@ -12,8 +12,9 @@ from typing import Any, Literal, get_args
 from ..._base.faults import warn
 from ..._base.limits import DEFAULT_LIMITS, Limits
 from ..._storage.files import LocalFile
+from ..._storage.names import without_secrets
 from ..._storage.paths import PathLike, Paths, StorageOptions, warn_of_unused_options
-from ..._storage.places import Storage, shown
+from ..._storage.places import Storage
 from ..._writing.shards import checked_compression
 from ...errors import FormatError
 from .._kinds import Found, Kind, identify
@@ -180,7 +181,7 @@ def convert(
         destination.keep_classes(data.numbers)
     return Conversion(
         found.kind,
-        [shown(path) for path in ([destination.folder] if to == "images" else paths)],
+        [without_secrets(path) for path in ([destination.folder] if to == "images" else paths)],
         data.count,
         len(finished),
         list(data.skipped),

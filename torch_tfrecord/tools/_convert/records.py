@@ -7,12 +7,10 @@ from functools import partial
 import numpy as np
 
 from ..._base.limits import Limits
+from ..._formats.container import Container
+from ..._formats.format import Progress
+from ..._formats.opening import indexer_for, open_records
 from ..._formats.tfrecord.framing import frame
-from ..._formats.tfrecord.index.catalog import Catalog
-from ..._formats.tfrecord.index.indexer import Indexer
-from ..._formats.tfrecord.index.scan import Progress
-from ..._formats.tfrecord.payloads_by_id import read_payloads
-from ..._formats.tfrecord.store import RecordStore
 from ..._storage.files import File
 from ..._storage.places import Storage
 from ..._writing.shards import writing_records
@@ -23,12 +21,12 @@ from .source import Part, Shard, Source, Target
 
 class RecordSource(Source):
     def __init__(self, files: Sequence[File], workers: Workers, limits: Limits) -> None:
-        indexer = Indexer(limits)
+        indexer = indexer_for(limits)
         if new := [file for file in files if not indexer.cached(file)]:
             index_files(new, [None] * len(new), workers, Storage(), limits)
-        self._store = RecordStore(Catalog(files, indexer), limits)
-        self.files, self.count, self.size = files, self._store.catalog.count, self._store.catalog.data_size
-        self.has_random_access = self._store.blocks is None
+        self._store = open_records(files, limits)
+        self.files, self.count, self.size = files, self._store.count, self._store.data_size
+        self.has_random_access = self._store.block_starts is None
 
     def close(self) -> None:
         self._store.close()
@@ -37,32 +35,32 @@ class RecordSource(Source):
         return _RecordPart(self._store, ids)
 
     def locate(self, record_id: int) -> str:
-        return str(self._store.catalog.locate(record_id))
+        return str(self._store.locate(record_id))
 
 
 class _RecordPart:
-    def __init__(self, store: RecordStore, ids: np.ndarray) -> None:
+    def __init__(self, store: Container, ids: np.ndarray) -> None:
         self._store, self._ids = store, ids
 
     def __call__(self) -> Iterator[bytes]:
-        return read_payloads(self._store, self._ids)
+        return self._store.payloads(self._ids)
 
     def __reduce__(self) -> tuple:
         """Another process gets only the files that it needs, and finds their indexes itself."""
-        catalog, ids = self._store.catalog, self._ids
-        first, last = 0, len(catalog.files) - 1
+        store, ids = self._store, self._ids
+        first, last = 0, len(store.files) - 1
         if (np.diff(ids) == 1).all():
-            first, last = catalog.file_numbers(ids[[0, -1]]).tolist() if len(ids) else (0, -1)
+            first, last = store.file_numbers(ids[[0, -1]]).tolist() if len(ids) else (0, -1)
         return partial, (
             _read,
-            catalog.files[first : last + 1],
-            ids - catalog.first_ids[first],
+            store.files[first : last + 1],
+            ids - store.first_ids[first],
             self._store.limits,
         )
 
 
 def _read(files: Sequence[File], ids: np.ndarray, limits: Limits) -> Iterator[bytes]:
-    return read_payloads(RecordStore(Catalog(files, Indexer(limits)), limits), ids)
+    return open_records(files, limits).payloads(ids)
 
 
 @dataclass

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..._base.faults import RowFault
-from ..._formats.tfrecord.index.scan import Progress
+from ..._formats.format import Progress
 from ..._order.hashing import key_of
 from ..._order.permutation import permute
 from ..._storage.places import Storage

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from ..._base.faults import RowFault
+from ..._formats.format import Progress
 from ..._formats.tfrecord.framing import HEADER_SIZE
-from ..._formats.tfrecord.index.scan import Progress
 from ..._schema.dtypes import cast
 from ..._schema.encode import frame_of
 from ..._schema.values import as_float32

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from ..._formats.tfrecord.index.scan import Progress
+from ..._formats.format import Progress
 from ..._media.images import encode_image, image_format
 from ..._storage.cache_folder import digest_of
 from ..._storage.places import Storage

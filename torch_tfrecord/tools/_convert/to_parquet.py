@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from ..._base.limits import Limits
-from ..._formats.tfrecord.index.scan import Progress
+from ..._formats.format import Progress
 from ..._schema.portable import kind_and_values
 from ..._storage.places import Storage
 from ...errors import FeatureError

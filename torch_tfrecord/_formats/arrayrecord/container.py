@@ -1,7 +1,6 @@
-"""Turns stored chunks into frames. A chunk's fault is kept until one of its records is asked for."""
+"""The records of indexed ArrayRecord files. A chunk's fault is kept until one of its records is asked for."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -10,42 +9,68 @@ from ..._base import buffers
 from ..._base.limits import Limits
 from ..._storage.files import Bytes
 from ...errors import CorruptRecordError, TFRecordError
-from ..record_spans import TOO_LARGE, Frames, Spoiled, framed, make_spans
+from ..index_files import CachedIndex
+from ..indexed import Block, IndexedContainer
+from ..record_spans import TOO_LARGE, Frames, Spoiled, make_spans
 from . import chunks, codecs
 
-
-@dataclass(slots=True)
-class SingleChunks:
-    """Chunks of one record each in local files. Indexing reads them, on the thread that wants them."""
-
-    stored: Frames
-
-    @property
-    def spans(self) -> np.ndarray:
-        return self.stored.spans
-
-    def __getitem__(self, rows: slice | np.ndarray) -> Frames:
-        stored = self.stored[rows]
-        return unpack(stored, stored.spans[:, 1], np.ones(len(stored), np.int64))
+_LARGEST_SPLIT_BLOCK = 8 << 20  # A larger one is one group, all of which is decoded for any part of it.
 
 
-def records_of(
-    records: np.ndarray, offsets: np.ndarray, fetch: Callable[[np.ndarray, np.ndarray], Frames]
-) -> Frames:
-    """These sorted, distinct records of a file. `offsets` has the place of each record's chunk, then the end.
+class ArrayRecordContainer(IndexedContainer):
+    """A record's offset is that of its chunk, and the points of an index start its blocks."""
 
-    `fetch` gives the bytes between each start and end.
-    """
+    def unpack(self, stored: Frames) -> Frames:
+        return unpack_chunks(stored, stored.spans[:, 1], np.ones(len(stored), np.int64))
+
+    def is_read_in_place(self, index: CachedIndex) -> bool:
+        return not index.is_grouped
+
+    def can_split(self, index: CachedIndex) -> bool:
+        return not index.is_grouped or _largest_block(index) <= _LARGEST_SPLIT_BLOCK
+
+    def block_cuts(self, index: CachedIndex, end: int) -> np.ndarray:
+        return np.append(0, index.points["compressed"])
+
+    def largest_block(self, number: int, first_records: np.ndarray) -> int:
+        return _largest_block(self.catalog.indexes[number])
+
+    def records_in(self, block: Block, records: np.ndarray) -> Frames:
+        if not (block.recent and self.catalog.indexes[block.number].is_grouped and block.file.has_ranges):
+            return _records_of(block, records)
+        whole = block.recent.get(
+            (block.number, block.records),
+            lambda: _records_of(block, np.arange(block.records.start, block.records.stop)),
+            lambda frames: None if frames.known_fault() else int(frames.spans[:, 2].sum()),
+        )
+        return whole[records - block.records.start]
+
+    def record_sizes(self, ids: np.ndarray) -> np.ndarray:
+        """An index has only the stored sizes of chunks, so a file's average stands in."""
+        averages = self._averages[self.file_numbers(ids)]
+        return np.maximum(averages, self.extents(ids)[2]) if self.table else averages
+
+    @cached_property
+    def _averages(self) -> np.ndarray:
+        return np.array([index.data_size // max(1, index.count) for index in self.catalog.indexes], np.int64)
+
+
+def _largest_block(index: CachedIndex) -> int:
+    return int(np.diff(index.points["inflated"], prepend=0, append=index.data_size).max())
+
+
+def _records_of(block: Block, records: np.ndarray) -> Frames:
+    offsets = block.offsets
     starts, numbers = np.unique(offsets[records], return_inverse=True)
     firsts = offsets.searchsorted(starts)
     # The record that stands for a lost end has no bytes, and so no later offset.
     afters = np.minimum(offsets.searchsorted(starts, "right"), len(offsets) - 1)
     counts = afters - firsts
     wanted = records + (counts.cumsum() - counts - firsts)[numbers]
-    return unpack(fetch(starts, offsets[afters]), starts, counts, wanted)
+    return unpack_chunks(block.stored(starts, offsets[afters]), starts, counts, wanted)
 
 
-def unpack(
+def unpack_chunks(
     stored: Frames, offsets: np.ndarray, counts: np.ndarray, wanted: np.ndarray | None = None
 ) -> Frames:
     """The records of the chunks in `stored`, which lie at `offsets` in their files and hold `counts`.
@@ -54,7 +79,6 @@ def unpack(
     """
     if _native.core and len(stored) and (counts == 1).all() and (frames := _unpack_singles(stored, offsets)):
         return frames
-    spoiled: list[Bytes] = []
     holders: list[Bytes] = []
     numbers, sizes = np.empty(counts.sum(), np.int64), np.zeros(counts.sum(), np.int64)
     starts, end = np.zeros_like(sizes), 0
@@ -62,20 +86,16 @@ def unpack(
         rows = slice(end, end := end + count)
         try:
             values, sizes[rows] = _decoded(chunk, count, stored.limits)
+            starts[rows] = sizes[rows].cumsum() - sizes[rows] if count > 1 else 0
         except TFRecordError as error:
-            numbers[rows] = ~len(spoiled)
-            spoiled.append(Spoiled.by(error))
-            continue
-        numbers[rows], starts[rows] = len(holders), sizes[rows].cumsum() - sizes[rows] if count > 1 else 0
+            values, starts[rows] = Spoiled.by(error), 1
+        numbers[rows] = len(holders)
         holders.append(values)
     if wanted is not None:
         numbers, starts, sizes = numbers[wanted], starts[wanted], sizes[wanted]
-    is_sound = numbers >= 0
-    sound = framed(holders, make_spans(numbers, starts, sizes)[is_sound], stored.limits)
-    spans = make_spans(-numbers, starts, 0)  # The first holder is that of all the sound records.
-    spans[is_sound] = sound.spans
+    spans = make_spans(numbers, starts, sizes)
     spans[sizes > stored.limits.record_bytes, 0] = TOO_LARGE
-    return Frames([*sound.holders, *spoiled], spans, stored.limits)  # type: ignore[misc]
+    return Frames(holders, spans, stored.limits, False)
 
 
 def _decoded(chunk: chunks.Chunk | TFRecordError, count: int, limits: Limits) -> tuple[Bytes, np.ndarray]:
@@ -106,4 +126,4 @@ def _unpack_singles(stored: Frames, offsets: np.ndarray) -> Frames | None:
             holders += codecs.decompress_all(codec, data, places[rows], sizes[rows])
         except TFRecordError:
             return None
-    return framed(holders, spans, stored.limits)
+    return Frames(holders, spans, stored.limits, False)

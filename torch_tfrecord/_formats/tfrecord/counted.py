@@ -1,26 +1,75 @@
-"""Reads records from a plain remote file of which only the record count is known.
+"""Plain remote TFRecord files of which only the record counts are known, as from TFDS metadata.
 
 Such a file is one block. Where two readers meet inside it, one fetches its head and the other its tail,
 counting back from the end, so that it is still downloaded about once. A wrong count would then lose or
 repeat records unnoticed, so unless it `is_sure`, whoever reads the last record counts them all.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ..._base import buffers
 from ..._base.concurrency import Pool
+from ..._base.faults import Location
 from ..._storage.files import File, MemoryFile
-from ..._storage.shard_cache import CacheVisit
+from ..._storage.shard_cache import CacheVisit, ShardCache
 from ...errors import CorruptRecordError
-from .detection import detect_compression
-from .framing import scan
-from .index.resync import intact_headers
-from .index.scan import scan_plain
+from ..catalog import Indexer
+from ..container import Container
+from ..format import HEAD_SIZE
+from ..indexed import through_cache
+from ..record_spans import Frames, make_spans
+from .container import as_frames
+from .format import TFRecord
+from .framing import FRAMING_SIZE, scan
+from .resync import intact_headers
+from .sequential import index_plain
 
 _SEARCHED_BYTES = 4 << 20
 
 
-def read_unindexed(
+class CountedContainer(Container):
+    can_split_blocks = False
+
+    def __init__(
+        self,
+        files: Sequence[File],
+        counts: Sequence[int],
+        payload_bytes: int,
+        indexer: Indexer,
+        cache: ShardCache | None,
+    ) -> None:
+        """`payload_bytes`, over all the files, lets their sizes confirm the counts."""
+        super().__init__(files, counts, sum(file.size for file in files), indexer.limits)
+        self._indexer, self._cache = indexer, cache
+        self._is_sure = self.data_size - FRAMING_SIZE * self.count == payload_bytes
+        self._averages = np.array(
+            [file.size // max(1, count) for file, count in zip(files, counts)], np.int64
+        )
+        self.block_starts, self.block_bytes = np.unique(self.first_ids), max(file.size for file in files)
+
+    def load(self, block: int, ids: np.ndarray, remember: bool) -> Frames:
+        number = int(self.file_numbers(ids[0]))
+        file, count, records = self.files[number], self.counts[number], ids - self.first_ids[number]
+
+        def load(cached: CacheVisit | None) -> Frames:
+            data, (starts, ends) = _read(file, count, self._is_sure, records, self._indexer.lenient, cached)
+            return as_frames(Frames([data], make_spans(0, starts, ends - starts), self.limits))
+
+        return through_cache(self._cache, load)
+
+    def sizes(self, ids: np.ndarray) -> np.ndarray:
+        return self._averages[self.file_numbers(ids)]
+
+    def locate(self, record_id: int) -> Location:
+        number = int(self.file_numbers(np.array(record_id)))
+        file, record = self.files[number], record_id - int(self.first_ids[number])
+        offsets = Indexer(self._indexer.formats, self.limits, lenient=True).build_whole(file)[1].offsets
+        return Location(file.name, record, int(offsets[min(record, len(offsets) - 1)]))
+
+
+def _read(
     file: File, count: int, is_sure: bool, records: np.ndarray, lenient: bool, cache: CacheVisit | None
 ) -> tuple[memoryview, tuple[np.ndarray, np.ndarray]]:
     """Bytes that hold these sorted records, and where each starts and ends in them."""
@@ -49,8 +98,8 @@ def _bounds_of_whole(name: str, data: memoryview, count: int, lenient: bool) -> 
     if (len(starts), stop) == (count, len(data)):
         return np.append(starts, stop)
     whole = MemoryFile(name, bytes(data))
-    detect_compression(whole)
-    found = scan_plain(whole, lenient=lenient)
+    TFRecord.sniff(whole, whole.read(0, HEAD_SIZE))
+    found = index_plain(whole, lenient=lenient)
     if len(found.offsets) - 1 != count and not found.damage:
         raise CorruptRecordError(
             f"{name}: expected the {count:,} records that its metadata lists, "

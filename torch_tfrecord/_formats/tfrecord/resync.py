@@ -12,8 +12,8 @@ from itertools import islice
 import numpy as np
 from crc32c import crc32c
 
-from ...._storage.files import Reader
-from ..framing import FRAMING_SIZE, HEADER_SIZE, fault_in, mask, payload_length, scan
+from ..._storage.files import Reader
+from .framing import FRAMING_SIZE, HEADER_SIZE, fault_in, mask, payload_length, scan
 
 _STEP = 1 << 20
 _FARTHEST_PAYLOAD = 64 << 20

@@ -1,7 +1,8 @@
-"""Reads a range of a file's data into pooled memory, inflating from the seek point before it."""
+"""The records of indexed TFRecord files. Their frames go to the parser, which checks them as it reads."""
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -13,16 +14,57 @@ from ..._storage.files import Bytes, File
 from ...errors import CorruptRecordError, LimitError
 from ..compression.inflate import InflateError
 from ..compression.seek_points import WINDOW_SIZE, aligned_start, inflate_between
-from .index.file_format import FileIndex
-from .packing import unpacked
+from ..index_files import CachedIndex
+from ..indexed import LARGEST_BLOCK, Block, IndexedContainer, read_pooled
+from ..record_spans import TOO_LARGE, Frames
+from .framing import FRAMING_SIZE
+from .sequential import unpacked
 
 
-def read_pooled(file: File, start: int, end: int) -> Bytes:
-    file.read_into(start, buffer := buffers.empty((end - start,), np.uint8).data)
-    return buffer
+class TFRecordContainer(IndexedContainer):
+    """The offsets of a compressed file count inflated bytes, and its blocks begin at its seek points."""
+
+    def stored(self, ids: np.ndarray) -> Frames:
+        return as_frames(super().stored(ids))
+
+    def unpack(self, stored: Frames) -> Frames:
+        return stored
+
+    def is_read_in_place(self, index: CachedIndex) -> bool:
+        return not index.compression
+
+    def block_cuts(self, index: CachedIndex, end: int) -> np.ndarray:
+        if len(index.points):
+            return np.append(0, index.points["inflated"])
+        return np.arange(0, end, LARGEST_BLOCK) if index.compression else super().block_cuts(index, end)
+
+    def records_in(self, block: Block, records: np.ndarray) -> Frames:
+        inflate = (
+            partial(self._inflate, block.number) if self.catalog.indexes[block.number].compression else None
+        )
+        largest = self.limits.record_bytes + FRAMING_SIZE
+        return as_frames(block.stored(block.offsets[records], block.offsets[records + 1], inflate, largest))
+
+    def _inflate(self, number: int, start: int, end: int) -> Bytes:
+        catalog = self.catalog
+        if not catalog.indexes[number].can_seek(
+            start
+        ):  # Or each block would be inflated from the file's start.
+            catalog.rebuild(number)
+        index, lenient = catalog.indexes[number], catalog.indexer.lenient
+        return inflate_range(self.files[number], index, start, end, lenient, self.limits)
 
 
-def inflate_range(file: File, index: FileIndex, start: int, end: int, lenient: bool, limits: Limits) -> Bytes:
+def as_frames(stored: Frames) -> Frames:
+    """Marks these spans as TFRecord's frames, and those past the limit as not to be read."""
+    stored.spans[stored.spans[:, 2] > stored.limits.record_bytes + FRAMING_SIZE, 0] = TOO_LARGE
+    stored.is_framed = True
+    return stored
+
+
+def inflate_range(
+    file: File, index: CachedIndex, start: int, end: int, lenient: bool, limits: Limits
+) -> Bytes:
     if start == end:
         return b""
     # The fast inflater loses the output just before a fault, even a fault that lies past `end`.
@@ -47,7 +89,7 @@ def inflate_range(file: File, index: FileIndex, start: int, end: int, lenient: b
 
 
 def _inflated_from(
-    file: File, index: FileIndex, start: int, end: int, salvage: bool, limits: Limits
+    file: File, index: CachedIndex, start: int, end: int, salvage: bool, limits: Limits
 ) -> Iterator[tuple[int, Bytes]]:
     """Pieces and their offsets, from the last seek point before `start`."""
     assert index.compression
@@ -75,7 +117,7 @@ def _inflated_from(
         position += len(piece)
 
 
-def _compressed_chunks(file: File, index: FileIndex, start: int, inflated_end: int) -> Iterator[Bytes]:
+def _compressed_chunks(file: File, index: CachedIndex, start: int, inflated_end: int) -> Iterator[Bytes]:
     """From `start` to about where `inflated_end` is reached in one read, then on in small ones."""
     known = ([0, *index.points["inflated"], index.data_size], [0, *index.points["compressed"], file.size])
     size, extra = min(int(np.interp(inflated_end, *known)) - start + 8192, 16 << 20), 32 << 10

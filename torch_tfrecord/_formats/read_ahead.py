@@ -1,0 +1,120 @@
+"""Gets the bytes of one pass on their way before its batches need them.
+
+A reader stages its ids well ahead, and later starts on them. For local files, starting has the system read
+them into the page cache. For files that are read in blocks, the ids of one block gather in a visit until that
+visit starts loading, and later ones begin another. A visit's memory goes when the last batch that uses it
+does, so there is nothing to evict.
+"""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from copy import copy
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .._base.concurrency import Pool
+from .._storage.page_cache import PageCache
+from .container import MOST_LOADS, Container, Loaded
+from .record_spans import TOO_LARGE, Frames
+
+Fetched = Any
+"""Records that are found but not decoded. Indexing it by a slice or an array of rows gives those records."""
+
+
+class ReadAhead:
+    """One reader's, for every container that its pass reads. Other threads use only what it stages.
+
+    `expected_bytes` is about what all the readers on this machine will read in the pass.
+    """
+
+    def __init__(self, threads: int, is_windowed: bool, expected_bytes: float) -> None:
+        self.page_cache = PageCache(expected_bytes)
+        self._is_windowed, self._reads_whole_records = is_windowed, True
+        self._local_pool = Pool(max(1, min(threads, MOST_LOADS)), "blocks")
+        self._remote_pool = Pool(MOST_LOADS, "blocks")
+        self._containers: set[Container] = set()
+        self._gathering: dict[tuple[Container, int], _Visit] = {}
+        self._starts: list[Callable[[], None]] = []
+
+    def told(self, *, is_windowed: bool = False, reads_whole_records: bool = True) -> "ReadAhead":
+        """The same read-ahead, for a part of the dataset that is read in this way."""
+        other = copy(self)
+        other._is_windowed |= is_windowed
+        other._reads_whole_records &= reads_whole_records
+        return other
+
+    def stage(self, container: Container, ids: np.ndarray) -> Fetched:
+        self._containers.add(container)
+        if container.block_starts is not None:
+            groups = container.rows_by_block(ids)
+            visits = [self._gathering.setdefault((container, block), _Visit(block)) for block, _ in groups]
+            for visit, (_, rows) in zip(visits, groups):
+                visit.wanted.append(ids[rows])
+            self._starts.append(partial(self._load, container, visits))
+            return _Loading(container, ids, [rows for _, rows in groups], visits)
+        stored = container.stored(ids)
+        if container.table and self._reads_whole_records and len(ids):
+            spans = (
+                stored.spans
+                if stored.spans[:, 0].min() != TOO_LARGE
+                else stored.spans[stored.spans[:, 0] != TOO_LARGE]
+            )
+            self._starts.append(partial(self.page_cache.expect, container.table, spans, self._is_windowed))
+        return _InPlace(container, stored)
+
+    def starts(self) -> list[Callable[[], None]]:
+        """What starts reading all that was staged since the last call."""
+        starts = self._starts.copy()
+        self._starts.clear()
+        return starts
+
+    def _load(self, container: Container, visits: list["_Visit"]) -> None:
+        pool = self._local_pool if container.is_local else self._remote_pool
+        for visit in visits:
+            if visit.loaded is None:
+                del self._gathering[container, visit.block]
+                visit.loaded = pool.submit(container.loaded, visit.block, np.concatenate(visit.wanted), False)
+                visit.wanted = []
+
+    def close(self) -> None:
+        for each in (self._local_pool, self._remote_pool, self.page_cache, *self._containers):
+            each.close()
+
+
+@dataclass(slots=True)
+class _InPlace:
+    """Indexing unpacks the records, on the thread that wants them."""
+
+    container: Container
+    stored: Frames
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Frames:
+        return self.container.unpack(self.stored[rows])
+
+
+@dataclass(slots=True)
+class _Visit:
+    block: int
+    wanted: list[np.ndarray] = field(default_factory=list)
+    loaded: Future[Loaded] | None = None
+
+
+class _Loading:
+    """Records whose blocks are on their way. Indexing waits for them."""
+
+    def __init__(
+        self, container: Container, ids: np.ndarray, rows: list[np.ndarray], visits: list[_Visit]
+    ) -> None:
+        self._gather, self._visits = partial(container.gathered, ids, rows), visits
+        self._frames: Frames | None = None
+        self._gathering = threading.Lock()
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Frames:
+        with self._gathering:
+            if self._frames is None:
+                self._frames = self._gather([visit.loaded.result() for visit in self._visits if visit.loaded])
+        return self._frames[rows]

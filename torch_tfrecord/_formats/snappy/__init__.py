@@ -1,1 +1,0 @@
-"""Snappy blocks, as TensorFlow and Hadoop frame them. docs/formats.md has both layouts."""
