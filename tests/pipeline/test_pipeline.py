@@ -122,7 +122,7 @@ def test_lengths(dataset):
         len(dataset.repeat().batch(2))
     assert [len(dataset.shard(rank, 3).batch(8)) for rank in range(3)] == [5, 5, 5]
     assert dataset.shard(0, 3).num_records == 100
-    assert repr(dataset.batch(8)) == "IterableDataset({'id': int64}, num_records=100, batch_size=8)"
+    assert repr(dataset.batch(8)).startswith("IterableDataset({'id': int64}, num_records=100, batch_size=8, ")
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, overload
 
 from ..._batching.trees import leaf_paths
@@ -12,7 +13,6 @@ from ..._engine.sources.source import Source
 from ..._views.concatenation import Concatenation
 from ..._views.mixture import Mixture
 from .datasets import IterableDataset, MapDataset, Pipeline
-from .description import describe
 from .verbs import Sample
 
 
@@ -25,7 +25,9 @@ def mix(
 ) -> IterableDataset[Any]:
     """Draws from several datasets by weight. Each gets its exact share of an epoch.
 
-    Each is cycled in its own order, and goes on in the next epoch from where it stopped.
+    Each is cycled in its own order, and goes on in the next epoch from where it stopped. No record
+    comes again before its dataset is used up, unless a `shuffle` follows. To change the weights or the
+    datasets in mid-run, load the `Loader`'s state with `strict=False`.
 
     Args:
         datasets: Ours, shuffled or mapped if need be. Batch, repeat, filter and shard the mixture instead.
@@ -82,6 +84,21 @@ def concatenate(datasets: Sequence[Pipeline[Any, Any, Any]]) -> Any:
     return _following(datasets, kind(_joined(Concatenation(plans), "concatenate", None)))
 
 
+def with_shuffled_parts(
+    mixture: Pipeline[Sample, Any, Any], buffer_size: int | None, seed: int | None
+) -> IterableDataset[Sample]:
+    """For a mixture that may change. A shuffle of its draws would hide how far each source has come."""
+
+    def shuffled(part: Plan) -> Plan:
+        return part if part.is_shuffled else IterableDataset(part).shuffle(buffer_size, seed=seed)._plan
+
+    plan = mixture._current_plan()
+    source = plan.source.with_parts(shuffled)
+    order = replace(source.order, stages=(*source.order.stages, *plan.order.stages[1:]))
+    is_seeded = plan.is_seeded or seed is not None
+    return mixture._iterable(replace(plan, source=source, order=order, is_seeded=is_seeded))
+
+
 def _plans_of(datasets: Sequence[Pipeline[Any, Any, Any]], method: str) -> list[Plan]:
     if isinstance(datasets, Pipeline) or not all(isinstance(dataset, Pipeline) for dataset in datasets):
         raise TypeError(f"{method} takes a list of datasets of torch_tfrecord")
@@ -120,7 +137,7 @@ def _class_names(plan: Plan) -> Iterator[tuple[str, list[str]]]:
 
 def _clash(parts: Sequence[Plan], method: str) -> str:
     # What a `map` gives cannot be known without calling it.
-    known = {number: form for number, form in enumerate(map(describe, parts)) if not isinstance(form, str)}
+    known = {number: part.schema for number, part in enumerate(parts) if part.schema is not None}
     keys = {n: {"/".join(map(str, path)) for path, _ in leaf_paths(form)} for n, form in known.items()}
     first = min(keys, default=0)
     if other := next((number for number in keys if keys[number] != keys[first]), None):

@@ -3,7 +3,7 @@
 import copy
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 import torch.utils.data
@@ -20,7 +20,7 @@ from ..._engine.sources.objects import ObjectSource, keys_from_wrapper
 from ..._order.schedule import Cursor
 from ..._order.shard import Shard
 from ..._order.stages import Pick
-from .description import describe
+from .description import as_html, as_text
 from .epochs import EpochClock, VisitCounter
 from .iterators import begin_pass, refuse_clash
 from .verbs import Changed, Result, Same, Sample
@@ -126,9 +126,13 @@ class Pipeline(ViewVerbs[Sample, Same, Changed]):
         return twin
 
     def __repr__(self) -> str:
-        plan = self._plan if isinstance(self, IterableDataset) else self._current_plan()
-        batching = f", batch_size={plan.batching.size}" if plan.batching else ""
-        return f"{type(self).__name__}({describe(plan)!r}, num_records={self.num_records}{batching})"
+        return as_text(type(self).__name__, self._shown_plan())
+
+    def _repr_html_(self) -> str:
+        return as_html(type(self).__name__, self._shown_plan())
+
+    def _shown_plan(self) -> Plan:
+        return self._plan if isinstance(self, IterableDataset) else self._current_plan()
 
 
 class IterableDataset(
@@ -152,6 +156,12 @@ class IterableDataset(
 
     def __iter__(self) -> Iterator[Sample]:
         return begin_pass(self._plan, self._clock, self._shard())
+
+    def __getitem__(self, index: object) -> NoReturn:
+        raise TypeError(
+            "an iterable dataset has no indices. For its first sample use next(iter(dataset)), and for some "
+            "records dataset.select(indices); or open the files with TFRecordMapDataset"
+        )
 
     def _shard(self) -> Shard:
         return self._rank.current(self._plan.shard)

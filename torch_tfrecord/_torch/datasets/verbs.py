@@ -11,7 +11,7 @@ from ..._engine.plan.plan import Plan
 from ..._engine.plan.stages import AsTuple, Filter, FlatMap, WithIds
 from ..._order.dealing import Remainder
 from ..._order.shard import Shard
-from .description import describe
+from .description import sample_of
 
 if TYPE_CHECKING:
     import numpy as np
@@ -141,7 +141,7 @@ class Verbs(Generic[Sample, Same, Changed]):
             (b'w3', tensor(3))
         """
         plan = building.transform(self._current_plan(), AsTuple(names))
-        describe(plan)  # Reports a wrong name now rather than in a worker.
+        sample_of(plan)  # Reports a wrong name now rather than in a worker.
         return self._same_kind(plan)
 
     def with_ids(self) -> Changed:
