@@ -17,12 +17,14 @@ except ModuleNotFoundError as error:
         "torch_tfrecord.lightning needs Lightning: pip install lightning", name=error.name
     ) from None
 
+from ._adapters.ranks import Group
 from ._base.pickling import Picklable, rebuild
 from ._media.images import Augment, Crop
 from ._order.dealing import Remainder
 from ._schema.spec import Features
 from ._storage.paths import Paths
 from ._torch.datasets.cifar import CifarBinaryDataset
+from ._torch.datasets.combining import with_shuffled_parts
 from ._torch.datasets.datasets import Pipeline
 from ._torch.datasets.tfrecord import TFRecordDataset
 from ._torch.loader.loader import Loader
@@ -52,6 +54,7 @@ class _LoaderOptions(TypedDict, total=False):
     worker_init_fn: Callable[[int], None] | None
     timeout: float
     strict: bool
+    group: "Group | None"
 
 
 class _DataModule(LightningDataModule):
@@ -107,8 +110,11 @@ class _DataModule(LightningDataModule):
 
     def _training_loader(self, dataset: _Dataset) -> Loader:
         options: dict[str, object] = {"drop_last": self.drop_last, **self.loader_options}
-        if self.shuffle:
-            dataset = dataset.shuffle(None if self.shuffle is True else self.shuffle, seed=self.seed)
+        buffer_size = None if self.shuffle is True else self.shuffle
+        if self.shuffle and dataset._plan.is_mixed and options.get("strict") is False:
+            dataset = with_shuffled_parts(dataset, buffer_size, self.seed)
+        elif self.shuffle:
+            dataset = dataset.shuffle(buffer_size, seed=self.seed)
         else:
             options |= {"seed": self.seed, "remainder": options.get("remainder") or "pad"}
         return self._loader(dataset, self.batch_size, options)

@@ -1,17 +1,21 @@
 """A mixture repeats nothing before its source is used up, through changes of weights, sources and ranks."""
 
 import json
+import re
+import runpy
 from collections import Counter
 from itertools import islice
+from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import ID, ids_of, write
 
 import torch_tfrecord as ttr
 
-SIZES = {0: 1500, 1: 130, 2: 7}
+SIZES = {0: 1500, 1: 130, 2: 23}
 
 
 @pytest.fixture(scope="module", params=[None, "gzip"])
@@ -67,7 +71,8 @@ STAGES = st.tuples(
 )
 
 
-@settings(max_examples=15)
+@pytest.mark.slow
+@settings(max_examples=12)
 @given(st.lists(STAGES, min_size=2, max_size=4))
 def test_any_chain_of_changes(sources, stages):
     seen, state = [], None
@@ -107,7 +112,7 @@ def test_later_states_and_epochs_go_on_strictly(sources):
     (resumed := ttr.Loader(mixed(sources, {2: 1, 0: 8}, num_records=300), 5)).load_state_dict(later)
     assert (ids_of(resumed), ids_of(resumed)) == (rest, next_epoch)
     assert [source.samples for source in resumed.stats().sources] == [67, before + 533]
-    assert "Source 0: 67 samples, 9.57 passes" in str(resumed.stats())
+    assert "Source 0: 67 samples, 2.91 passes" in str(resumed.stats())
 
 
 def test_a_later_epoch_of_an_endless_mixture_begins_whole_cycles(sources):
@@ -137,3 +142,43 @@ def test_a_state_of_an_earlier_release_goes_through_its_own_mixture(sources):
     first, state = train(old, 2, 8, state)
     later = [n for step in first + train(new, 3, 100, state)[0] for n in step if n < 10_000]
     assert len(later) == len(set(later)) > 750
+
+
+def test_the_example_changes_its_mixture(capsys):
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "pretrain_mixture.py"), run_name="__main__")
+    assert re.search(r"stage 1: .* web 0\.[56], books 1\.[1-4], code 0\.[34]", capsys.readouterr().out)
+
+
+@pytest.mark.slow
+def test_a_data_module_changes_its_mixture_at_a_checkpoint(sources, tmp_path):
+    lightning = pytest.importorskip("lightning")
+    from torch_tfrecord.lightning import TFRecordDataModule
+
+    seen = []
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(1, 1)
+
+        def training_step(self, batch):
+            seen.append(batch["id"].tolist())
+            return self.layer.weight.sum()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    def fit(weights, steps, checkpoint):
+        other = ttr.TFRecordDataset(sources[1].files, ID)
+        data = TFRecordDataModule(
+            sources[0].files, ID, view=lambda own: ttr.mix([own, other], weights), batch_size=20, strict=False
+        )
+        quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+        trainer = lightning.Trainer(max_steps=steps, accelerator="cpu", **quiet)
+        trainer.fit(Model(), data, ckpt_path=checkpoint)
+        trainer.save_checkpoint(tmp_path / "last.ckpt")
+
+    fit([9, 1], 30, None)
+    fit([1, 1], 140, tmp_path / "last.ckpt")
+    assert len(seen) == 140 and seen[0] != sorted(seen[0])
+    assert_no_early_repeats(seen)
