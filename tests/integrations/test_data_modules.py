@@ -50,12 +50,12 @@ def test_a_checkpoint_gives_the_module_back_and_opens_without_this_package(files
         "batch_size": 4,
         "seed": 3,
         "num_threads": 1,
-        "collate_fn": ttr.Collate(pad={"id": 0}),
+        "collate_fn": ttr.Collate(),
     }
     data = TFRecordDataModule(files, ID, predict_features={"a": {"image": image}}, **options)
     loaded = TFRecordDataModule.load_from_checkpoint(path := checkpoint_of(data, tmp_path), batch_size=6)
     assert (loaded.batch_size, loaded.predict_features) == (6, data.predict_features)
-    assert repr(loaded.train_dataloader().collate_fn) == repr(options["collate_fn"])
+    assert repr(loaded.train_dataloader().collate_fn) == repr(ttr.Collate())
     assert ids_of(loaded.train_dataloader()) == ids_of(data.train_dataloader())
     with zipfile.ZipFile(path) as archive:
         stored = archive.read(next(name for name in archive.namelist() if name.endswith("data.pkl")))

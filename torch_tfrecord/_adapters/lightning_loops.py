@@ -217,7 +217,7 @@ def _begin_next_epoch(loop: Any) -> None:
     if epochs.current.processed < epochs.current.started:
         loop.epoch_loop._batches_that_stepped += batches.current.processed - batches.current.completed
     for counts in (epochs.current, epochs.total):
-        counts.ready = counts.processed = counts.completed = counts.started
+        counts.ready = counts.processed = counts.started  # Lightning completes it, and then reloads.
     for counts in (batches.current, batches.total):
         counts.ready = counts.started = counts.completed = counts.processed
     batches.is_last_batch = epochs.current.started > 0

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -45,7 +45,7 @@ class Collate(Picklable):
         mean: Is subtracted after `scale`: one number, or one for each channel in the output's order.
         std: Divides after that.
         channel_order: "RGB" or "BGR".
-        memory_format: `torch.channels_last` gives NCHW shapes over NHWC memory.
+        memory_format: `torch.channels_last`, or its name, gives NCHW shapes over NHWC memory.
         images: The image fields, by key, "a/b" path or tuple position. By default they are those that the
             source declares, or else the only field of three or more dimensions.
         pad: A value or a `Pad` for each field to pad, such as those that a `map` made. None makes the field
@@ -69,7 +69,7 @@ class Collate(Picklable):
         mean: float | Sequence[float] | None = None,
         std: float | Sequence[float] | None = None,
         channel_order: str = "RGB",
-        memory_format: torch.memory_format = torch.contiguous_format,
+        memory_format: Literal["channels_last"] | torch.memory_format | None = None,
         images: FieldName | Sequence[FieldName] | None = None,
         pad: Mapping[Any, object] | None = None,
     ) -> None:
@@ -78,7 +78,7 @@ class Collate(Picklable):
                 f'expected "NCHW" or "NHWC" and "RGB" or "BGR", found {layout!r} and {channel_order!r}'
             )
         channels_last = memory_format in (torch.channels_last, "channels_last")
-        if memory_format != torch.contiguous_format and not (channels_last and layout == "NCHW"):
+        if memory_format not in (None, torch.contiguous_format) and not (channels_last and layout == "NCHW"):
             raise ValueError('memory_format must be contiguous_format, or channels_last with layout="NCHW"')
         dtype = None if dtype is None else getattr(torch, dtype_name(dtype))
         self._format = PixelFormat(

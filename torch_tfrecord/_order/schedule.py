@@ -156,6 +156,14 @@ class Schedule:
         rounds = {0, max(0, (self.extent.rounds or 1) - 1)}
         return any(self._round(Cursor(0, number)).deal.padding for number in rounds)
 
+    def padded_steps(self, cursor: Cursor) -> set[int]:
+        """Which of this rank's steps from the cursor on, in its round, only repeat a record."""
+        current = self._round(cursor)
+        last = current.deal.steps_of(self.rank)
+        steps = np.arange(max(current.first_step, last - self.layout.ranks * self.layout.workers), last)
+        is_padding = current.deal.batches(self.rank, steps)[0] >= current.deal.total
+        return set((steps[is_padding] - current.first_step).tolist())
+
     def advanced(self, cursor: Cursor, steps: int) -> Cursor:
         """The cursor this many steps on. An epoch ends when its last batch is handed out."""
         if (left := self.steps_left(cursor)) is not None and steps >= left:

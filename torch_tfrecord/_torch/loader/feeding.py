@@ -79,12 +79,10 @@ def _filled(items: Items, plan: Plan, epoch: int, finish: Callable[[object], obj
 def _with_repeats_marked(items: Items, own: Pass) -> Items:
     assert own.plan.batching
     size = own.plan.batching.size
-    # A rank that would have had a step less has one in which every row is a repeat.
-    has_padding = own.shard.remainder == "pad" and own.steps is not None
-    exact = own.plan.steps_left(replace(own.shard, remainder="keep"), own.workers, own.start)
+    padded = own.schedule.padded_steps(own.start) if own.steps else set()
     with closing(items):
         for step, (value, ids, key, mark) in enumerate(items):
-            is_repeat = torch.arange(size) >= (0 if has_padding and step == exact else len(ids))
+            is_repeat = torch.arange(size) >= (0 if step in padded else len(ids))
             if isinstance(value, dict) and "is_repeat" in value:
                 raise ValueError('equal_batches adds the key "is_repeat" to each batch, which has it already')
             marked = {**value, "is_repeat": is_repeat} if isinstance(value, dict) else (value, is_repeat)
