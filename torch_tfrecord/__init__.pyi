@@ -8,8 +8,8 @@ from ._base.pickling import rebuild as rebuild
 from ._batching.collate import Collate as Collate
 from ._batching.collate import collate_nchw as collate_nchw
 from ._batching.collate import collate_nhwc as collate_nhwc
-from ._batching.examples import parse_examples as parse_examples
-from ._batching.images import decode_images as decode_images
+from ._batching.decoding import decode_images as decode_images
+from ._batching.decoding import parse_examples as parse_examples
 from ._batching.ragged import Ragged as Ragged
 from ._formats.opening import read_records as read_records
 from ._media.images import CenterCrop as CenterCrop

@@ -12,9 +12,15 @@ from typing import Any
 _PACKAGE = "torch_tfrecord"
 _INNER = {
     "_batching.pixels": ["PixelFormat"],
-    "_schema.tfds.images": ["AbsentImage", "ShapedImage"],
     "_schema.tfds.sequences": ["Sequence"],
-    "_schema.tfds.tensors": ["EncodedTensor", "FixedLenFloat64", "InnerVarLen", "VarLenFloat64"],
+    "_schema.tfds.items": [
+        "AbsentImage",
+        "ShapedImage",
+        "EncodedTensor",
+        "FixedLenFloat64",
+        "InnerVarLen",
+        "VarLenFloat64",
+    ],
 }
 """Where to find the private classes that public objects hold. Pickles hold their names and arguments."""
 _RELEASED = {

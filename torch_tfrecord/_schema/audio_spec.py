@@ -11,7 +11,7 @@ import numpy as np
 from .._base import buffers
 from .._base.faults import RowFault
 from .._base.limits import DEFAULT_LIMITS, Limits
-from .._media.audio import Header, decode_into, encode_audio, header_of, require_library
+from .._media.audio import SoundHeader, decode_into, encode_audio, header_of, require_library
 from .._order.runs import offsets_from
 from ..errors import FeatureError, TFRecordError
 from .columns import Column, Groups
@@ -103,7 +103,7 @@ class AudioFeature(Spec):
                 decode_into(data, header, rows[row])
         return column
 
-    def _headers(self, values: Values, limits: Limits) -> list[Header]:
+    def _headers(self, values: Values, limits: Limits) -> list[SoundHeader]:
         values.require(1)
         headers = []
         for row, data in enumerate(values.strings.views()):
@@ -111,7 +111,7 @@ class AudioFeature(Spec):
                 headers.append(self._header(data, limits, headers[0] if headers else None))
         return headers
 
-    def _header(self, data: memoryview, limits: Limits, first: Header | None = None) -> Header:
+    def _header(self, data: memoryview, limits: Limits, first: SoundHeader | None = None) -> SoundHeader:
         header = header_of(data, limits)
         expected = self.sample_rate or (first or header).sample_rate
         if expected not in ("any", header.sample_rate):

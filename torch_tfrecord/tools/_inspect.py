@@ -156,7 +156,7 @@ def _with_tfds(report: Inspection, found: Found, split: str | None) -> Inspectio
 
 def _inspect_metadata(file: File, limits: Limits) -> Inspection:
     """TFDS's features.json, without its shards."""
-    from .._schema.tfds.metadata import faults_named, read_leaves
+    from .._schema.tfds.leaves import faults_named, read_leaves
     from .._schema.tfds.specs import spec_of
 
     features = []

@@ -15,11 +15,11 @@ from ..._schema.columns import Columns
 from ..._schema.field_type import FieldType
 from ..._schema.first_look import KeySearch, first_payloads_of, settled
 from ..._schema.infer import survey
+from ..._schema.links import refuse_unmoved_labels
 from ..._schema.parser import Parser
 from ..._schema.slots import Context
 from ..._schema.spec import Features
 from ..._schema.tfds.folder import Folder
-from ..._schema.unmoved import refuse_unmoved_labels
 from ...errors import FeatureError
 from .stored import Decoder
 

@@ -1,7 +1,7 @@
 """Reads the metadata that TensorFlow Datasets keeps beside its shards. Nothing here imports torch."""
 
-from .choosing import Choice
 from .folder import Folder, open_folder
+from .leaves import Choice
 from .splits import Run, Split, runs_of
 
 __all__ = ["Choice", "Folder", "Run", "Split", "open_folder", "runs_of"]

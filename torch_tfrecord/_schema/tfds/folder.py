@@ -17,8 +17,7 @@ from ..._storage.paths import PathLike, StorageOptions, open_file
 from ..._storage.text import read_names
 from ...errors import FormatError
 from ..spec import Spec
-from .choosing import Choice, choose
-from .metadata import Leaf, faults_named, read_json, read_leaves
+from .leaves import Choice, Leaf, choose, faults_named, read_json, read_leaves
 from .specs import overridden, spec_of
 from .splits import Split
 

@@ -14,7 +14,7 @@ from ..field_type import FieldType
 from ..slots import KIND_DTYPES, Context, Kind, Slot, Values, densify, in_part, misfit
 from ..spec import Spec
 from ..values import items_of
-from .images import ShapedImage
+from .items import ShapedImage
 
 
 @dataclass(frozen=True, repr=False)

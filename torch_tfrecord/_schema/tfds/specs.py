@@ -16,10 +16,9 @@ from ..image_spec import ImageFeature
 from ..list_specs import FixedLenFeature, VarLenFeature
 from ..slots import Kind
 from ..spec import Spec
-from .images import MODES, AbsentImage, ShapedImage
-from .metadata import Leaf, shape_of
+from .items import MODES, AbsentImage, EncodedTensor, FixedLenFloat64, InnerVarLen, ShapedImage, VarLenFloat64
+from .leaves import Leaf, shape_of
 from .sequences import Sequence
-from .tensors import EncodedTensor, FixedLenFloat64, InnerVarLen, VarLenFloat64
 
 _TENSORS: dict[str, dict[str, Any]] = {
     "tensor": {},
