@@ -54,8 +54,8 @@ def refuse_what_has_no_effect(trainer: Any, plan: Plan, is_training: bool) -> No
 
 
 def batches_for(
-    trainer: Any, dataset: IterableDataset[Any], is_training: bool
-) -> tuple[IterableDataset[Any], CollateCausalLM | None]:
+    trainer: Any, dataset: IterableDataset[object], is_training: bool
+) -> tuple[IterableDataset[object], CollateCausalLM | None]:
     """The batches, and what collates them if they are packs that we give a causal model."""
     args, plan, collator = trainer.args, plan_of(dataset), trainer.data_collator
     size = trainer._train_batch_size if is_training else args.eval_batch_size
@@ -85,7 +85,7 @@ def batches_for(
 
 def _needs_one_row(trainer: Any) -> bool:
     """FlashAttention and recurrent layers find the documents only in a batch of one row."""
-    config = getattr(trainer.model, "config", None)
+    config: Any = getattr(trainer.model, "config", None)
     config = config.get_text_config() if hasattr(config, "get_text_config") else config
     layers = set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}
     is_flash = "flash" in (getattr(config, "_attn_implementation", None) or "")
@@ -129,7 +129,7 @@ class FineTuning:
             raise ValueError(
                 'these batches need an attention_mask; read with pad=Pad(0, mask="attention_mask")'
             )
-        labels = batch.get("labels", batch["input_ids"]).long()
+        labels = batch["labels" if "labels" in batch else "input_ids"].long()
         return batch | {"labels": labels.masked_fill(batch["attention_mask"] == 0, IGNORED)}
 
 
@@ -144,7 +144,7 @@ class ModelInputs:
     """For packs, unless the model takes their segment ids itself."""
     fine_tuning: FineTuning | None
 
-    def collate(self, samples: list[Any]) -> Any:
+    def collate(self, samples: list[Any]) -> object:
         """Through the Trainer's collator."""
         assert self.collator
         if not isinstance(samples[0], Mapping):
@@ -168,7 +168,7 @@ class ModelInputs:
             )
         return batch
 
-    def finish(self, batch: Any) -> Batch:
+    def finish(self, batch: object) -> Batch:
         """For a batch that the dataset has made."""
         if not isinstance(batch, Mapping):
             raise TypeError(f"a Trainer needs batches that are dicts, found {type(batch).__name__}")
@@ -190,7 +190,7 @@ class ModelInputs:
                 inputs["labels"] = labels.float() if labels.is_floating_point() else labels.long()
         return inputs
 
-    def _without_unused(self, fields: Mapping[str, Any]) -> Batch:
+    def _without_unused(self, fields: Mapping[str, object]) -> Batch:
         if self.used is None:
             return dict(fields)
         packed = packed_fields(fields) if self.causal else []

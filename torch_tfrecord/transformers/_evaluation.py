@@ -1,7 +1,7 @@
 """Evaluation and prediction in which each sample counts once, and results come in the dataset's order."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -12,6 +12,9 @@ from transformers.trainer_pt_utils import find_batch_size
 
 from .._torch.datasets.datasets import plan_of
 from .._torch.loader.loader import Loader
+from ._causal_lm import Batch
+
+T = TypeVar("T")
 
 
 class EvaluationPass:
@@ -33,9 +36,9 @@ class EvaluationPass:
     def __len__(self) -> int:
         return len(self.loader)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Batch]:
         own = self._own_batches()
-        upcoming, batch = next(own, None), None
+        upcoming, batch = next(own, None), Batch()
         has_batch = self._of_each_rank(upcoming is not None)
         if any(has_batch) and not all(has_batch):  # There are fewer samples than ranks.
             batch = next(first for first, _ in filter(None, gather_object([upcoming])))
@@ -53,7 +56,7 @@ class EvaluationPass:
             self.samples += len(self._places[-1])
             yield dict(batch)  # A step may take the labels out of its inputs.
 
-    def _own_batches(self) -> Iterator[tuple[Any, torch.Tensor]]:
+    def _own_batches(self) -> Iterator[tuple[Batch, torch.Tensor]]:
         """Each with numbers by which a stable sort puts the samples of all ranks in order."""
         own, find_positions = self.loader._next_pass(), self.loader._index_finder()
         # Where positions are unknown, the order is that of the steps, unless each rank reads a run of it.
@@ -64,7 +67,7 @@ class EvaluationPass:
             places = positions if isinstance(positions, list) else [run] * (find_batch_size(batch) or 1)
             yield batch, torch.tensor(places, dtype=torch.int64)
 
-    def gather(self, data: Any) -> Any:
+    def gather(self, data: Any) -> object:
         if (
             self.has_loss
         ):  # The loop repeats a batch's loss for a full batch, which would overrate a short one.
@@ -74,18 +77,19 @@ class EvaluationPass:
             return gather_object(data if self._rows else []) if self._accelerator.num_processes > 1 else data
         return recursively_apply(self._joined, data)
 
-    def metrics(self, compute: Callable[..., Any]) -> Callable[..., Any]:
+    def metrics(self, compute: Callable[..., object]) -> Callable[..., object]:
         """The user's `compute_metrics`, which gets all results in order, or those of each step."""
 
-        def computed(results: EvalPrediction, **last_step: bool) -> Any:
+        def computed(results: EvalPrediction, **last_step: bool) -> object:
             if last_step:  # The loop asks Accelerate, which does not know this loader.
                 return compute(results, compute_result=self._is_last_step)
-            parts = results.predictions, results.label_ids, results.inputs, results.losses
-            return compute(EvalPrediction(*map(self.in_order, parts)))
+            predictions, labels = self.in_order(results.predictions), self.in_order(results.label_ids)
+            inputs, losses = self.in_order(results.inputs), self.in_order(results.losses)
+            return compute(EvalPrediction(predictions, labels, inputs, losses))
 
         return computed
 
-    def in_order(self, results: Any) -> Any:
+    def in_order(self, results: T) -> T:
         """Arrays with a row for each sample, or nests of those, in the order of the dataset."""
         places = torch.cat([torch.zeros(0, dtype=torch.int64), *self._places]).numpy()
         if results is None or plan_of(self.loader.dataset).is_shuffled or (np.diff(places) >= 0).all():

@@ -8,15 +8,22 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import torch
 import transformers
-from torch.utils.data import ConcatDataset, Subset
-from transformers.trainer_utils import EvalLoopOutput, get_last_checkpoint, has_length, seed_worker
+from torch.utils.data import ConcatDataset, DataLoader, Subset
+from transformers.trainer_utils import (
+    EvalLoopOutput,
+    TrainOutput,
+    get_last_checkpoint,
+    has_length,
+    seed_worker,
+)
 
 from .._adapters.callers import misfit
 from .._torch.datasets.datasets import IterableDataset, Pipeline, plan_of
 from .._torch.loader.loader import Loader
 from ._batches import batches_for, refuse_what_has_no_effect
-from ._causal_lm import CollateCausalLM, require_documents_apart
+from ._causal_lm import Batch, CollateCausalLM, require_documents_apart
 from ._evaluation import EvaluationPass
 from ._training import Training
 
@@ -57,7 +64,10 @@ class TrainerMixin(_Base):
         ...     pass
     """
 
-    def __init__(self, *args: Any, strict: bool = True, **kwargs: Any) -> None:
+    train_dataset: Any
+    eval_dataset: Any
+
+    def __init__(self, *args: object, strict: bool = True, **kwargs: object) -> None:
         _require_hooks()
         bound = inspect.signature(super().__init__).bind(*args, **kwargs)
         given = bound.arguments | bound.kwargs
@@ -78,7 +88,7 @@ class TrainerMixin(_Base):
         if _is_ours(self.train_dataset):
             self.get_train_dataloader()  # So that what cannot work is refused now.
 
-    def _stand_in(self, value: Any) -> Any:
+    def _stand_in(self, value: object) -> object:
         if isinstance(value, dict) and any(map(_is_ours, value.values())):
             return {name: self._stand_in(each) for name, each in value.items()}
         if not _is_ours(value):
@@ -91,7 +101,7 @@ class TrainerMixin(_Base):
 
     # Loaders.
 
-    def get_train_dataloader(self) -> Any:
+    def get_train_dataloader(self) -> DataLoader[Batch]:
         """A `Loader` of the training set, at the position of the checkpoint that `train` resumes."""
         self._training = None
         if not _is_ours(self.train_dataset):
@@ -113,7 +123,7 @@ class TrainerMixin(_Base):
             self._training.resume(self._checkpoint, args, self._is_strict)
         return loader
 
-    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+    def get_eval_dataloader(self, eval_dataset: object = None) -> DataLoader[Batch]:
         """A `Loader` that gives each sample once over all ranks.
 
         Args:
@@ -125,7 +135,7 @@ class TrainerMixin(_Base):
             return super().get_eval_dataloader(eval_dataset)
         return self._loader(_iterable(dataset), is_training=False)
 
-    def get_test_dataloader(self, test_dataset: Any) -> Any:
+    def get_test_dataloader(self, test_dataset: object) -> DataLoader[Batch]:
         """The same for `predict`.
 
         Args:
@@ -135,7 +145,7 @@ class TrainerMixin(_Base):
             return super().get_test_dataloader(test_dataset)
         return self._loader(_iterable(test_dataset), is_training=False)
 
-    def _loader(self, dataset: IterableDataset[Any], is_training: bool) -> Loader:
+    def _loader(self, dataset: IterableDataset[object], is_training: bool) -> Loader:
         args, plan = self.args, plan_of(dataset)
         if plan.is_endless and not is_training:
             raise ValueError("an evaluation of this dataset would never end; leave out repeat, or add take")
@@ -155,7 +165,7 @@ class TrainerMixin(_Base):
         # Passes without a length follow each other as one stream, so ranks may differ in their steps.
         return Loader(batches, remainder="pad" if is_training and plan.is_counted else "keep", **options)
 
-    def num_examples(self, dataloader: Any) -> int:
+    def num_examples(self, dataloader: object) -> int:
         """The samples in an epoch, over all ranks.
 
         Args:
@@ -168,7 +178,9 @@ class TrainerMixin(_Base):
     # Training. The Trainer works out its place in the data from its steps, which fails once the number of
     # ranks has changed. These methods give it the Loader's place instead.
 
-    def train(self, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
+    def train(
+        self, resume_from_checkpoint: str | bool | None = None, *args: object, **kwargs: object
+    ) -> TrainOutput:
         """Trains. A resumed run reads nothing again, and may have other ranks or another batch size.
 
         Args:
@@ -184,7 +196,9 @@ class TrainerMixin(_Base):
         finally:
             self._checkpoint = None
 
-    def set_initial_training_values(self, args: Any, dataloader: Any) -> tuple[Any, ...]:
+    def set_initial_training_values(
+        self, args: transformers.TrainingArguments, dataloader: DataLoader[Batch]
+    ) -> Any:
         """Counts the steps and epochs that are left from the Loader's position.
 
         Args:
@@ -200,13 +214,13 @@ class TrainerMixin(_Base):
                 max_steps += start.global_step - steps_here
         return epochs, steps_per_epoch, *others, max_steps
 
-    def _init_training_state(self, *args: Any, **kwargs: Any) -> tuple[int, int]:
+    def _init_training_state(self, *args: object, **kwargs: object) -> tuple[int, int]:
         epoch, batches = super()._init_training_state(*args, **kwargs)
         if self._training and (start := self._training.start):
             return start.epoch, batches if start.batches is None else start.batches
         return epoch, batches
 
-    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
+    def get_resumed_dataloader(self, dataloader: DataLoader[Batch], num_batches: int) -> DataLoader[Batch]:
         """A `Loader` is at its position already, and skips nothing.
 
         Args:
@@ -215,7 +229,9 @@ class TrainerMixin(_Base):
         """
         return dataloader if self._training else super().get_resumed_dataloader(dataloader, num_batches)
 
-    def get_batch_samples(self, epoch_iterator: Iterator[Any], num_batches: int, device: Any) -> Any:
+    def get_batch_samples(
+        self, epoch_iterator: Iterator[object], num_batches: int, device: torch.device
+    ) -> tuple[list[Batch], torch.Tensor | None]:
         """The batches of one step, and their number of labels.
 
         Args:
@@ -227,7 +243,7 @@ class TrainerMixin(_Base):
             epoch_iterator = self._training.next_batches(epoch_iterator, num_batches, self.args)
         return super().get_batch_samples(epoch_iterator, num_batches, device)
 
-    def compute_loss(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+    def compute_loss(self, model: torch.nn.Module, inputs: Batch, *args: object, **kwargs: object) -> Any:
         """The Trainer's own. Before the first loss on packs, it tests that the model keeps documents apart.
 
         Args:
@@ -254,7 +270,7 @@ class TrainerMixin(_Base):
 
     # Evaluation.
 
-    def evaluate(self, eval_dataset: Any = None, *args: Any, **kwargs: Any) -> Any:
+    def evaluate(self, eval_dataset: object = None, *args: object, **kwargs: object) -> dict[str, float]:
         """Evaluates on each sample once.
 
         Args:
@@ -267,7 +283,7 @@ class TrainerMixin(_Base):
                 return super().evaluate(None, *args, **kwargs)
         return super().evaluate(eval_dataset, *args, **kwargs)
 
-    def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> EvalLoopOutput:
+    def evaluation_loop(self, dataloader: object, *args: object, **kwargs: object) -> EvalLoopOutput:
         """The loop of `evaluate` and `predict`. Its results are in the order of the dataset.
 
         Args:
@@ -289,7 +305,7 @@ class TrainerMixin(_Base):
         predictions, labels = own.in_order(output.predictions), own.in_order(output.label_ids)
         return output._replace(predictions=predictions, label_ids=labels, num_samples=own.samples)
 
-    def prediction_step(self, *args: Any, **kwargs: Any) -> Any:
+    def prediction_step(self, *args: object, **kwargs: object) -> Any:
         """The Trainer's own.
 
         Args:
@@ -331,7 +347,7 @@ class Trainer(TrainerMixin, transformers.Trainer):
     """
 
 
-def _is_ours(dataset: Any) -> bool:
+def _is_ours(dataset: object) -> bool:
     if isinstance(dataset, Subset | ConcatDataset):
         return any(
             map(_is_ours, dataset.datasets if isinstance(dataset, ConcatDataset) else [dataset.dataset])
@@ -339,12 +355,12 @@ def _is_ours(dataset: Any) -> bool:
     return isinstance(dataset, Pipeline)
 
 
-def _iterable(dataset: Any) -> IterableDataset[Any]:
+def _iterable(dataset: object) -> IterableDataset[object]:
     """With epochs of its own, which nothing else that reads the user's dataset can move."""
     return IterableDataset(plan_of(dataset))
 
 
-def _restored(given: Any, prepared: Any) -> Any:
+def _restored(given: object, prepared: Any) -> object:
     """Our datasets in the places of their stand-ins."""
     if isinstance(given, dict):
         return {name: _restored(given[name], each) for name, each in prepared.items()}
