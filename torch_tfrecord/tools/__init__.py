@@ -5,11 +5,9 @@ from ._convert import Conversion, convert
 from ._head import head
 from ._index import IndexedFile, index
 from ._inspect import Inspection, inspect
-from ._preview import preview
-from ._preview_batch import preview_batch
+from ._preview import preview, preview_batch
 from ._reading import FeatureSummary
-from ._repair import Repair, repair
-from ._verify import Fault, Verification, verify
+from ._verify import Fault, Repair, Verification, repair, verify
 
 __all__ = [
     "CacheReport", "Conversion", "Fault", "FeatureSummary", "IndexedFile", "Inspection", "Repair",

@@ -1,6 +1,6 @@
-"""Says what a dataset holds, and how to load it."""
+"""Says what a dataset holds, and writes the Python that loads it."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -8,11 +8,11 @@ import numpy as np
 from .._base.faults import warn
 from .._base.limits import DEFAULT_LIMITS, Limits
 from .._formats.opening import open_records
-from .._schema.spec import leaves
+from .._schema.spec import Wrapper, leaves
 from .._storage.files import File
+from .._storage.names import without_secrets
 from .._storage.paths import Paths, StorageOptions, warn_of_unused_options
 from ..errors import FormatError
-from ._code import loading_code
 from ._kinds import Found, identify
 from ._reading import FeatureSummary, Reading
 
@@ -202,3 +202,33 @@ def _inspect_cifar(found: Found, split: str | None) -> Inspection:
         splits={name: each.store.count for name, each in splits.items() if name},
         classes=dict(zip(keys, first.class_names)),
     )
+
+
+def loading_code(
+    function: str,
+    paths: str | list[str],
+    *,
+    features: dict[str, Any] | None = None,
+    arguments: tuple[str, ...] = (),
+    options: StorageOptions = None,
+    limits: Limits = DEFAULT_LIMITS,
+) -> str:
+    paths = [without_secrets(path) for path in ([paths] if isinstance(paths, str) else paths)]
+    lines, given = ["import torch_tfrecord as ttr", ""], [repr(paths[0] if len(paths) == 1 else paths)]
+    if features:
+        lines += ["features = {", *(f"    {name!r}: {_spec(spec)}," for name, spec in features.items()), "}"]
+        given.append("features")
+    given += arguments
+    if options:  # The values may be secrets, so they are left to fill in.
+        given.append(f"storage_options={dict.fromkeys(options, '...')!r}")
+    if raised := [f"{k}={v}" for k, v in asdict(limits).items() if v != getattr(DEFAULT_LIMITS, k)]:
+        given.append(f"limits=ttr.Limits({', '.join(raised)})")
+    lines += [
+        f"dataset = ttr.{function}({', '.join(given)})",
+        "batch = next(iter(ttr.Loader(dataset, batch_size=32)), None)",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _spec(spec: Any) -> str:
+    return "ttr." + (repr(spec).replace("(", "(ttr.", 1) if isinstance(spec, Wrapper) else repr(spec))

@@ -12,8 +12,7 @@ from .._schema.image_spec import ImageFeature
 from .._schema.list_specs import FeatureList, FixedLenFeature, VarLenFeature
 from .._schema.mask_spec import MaskFeature
 from .._schema.repeated_spec import RepeatedFeature
-from ._examples import Example
-from ._stats import KeyStats
+from ._examples import Example, KeyStats
 
 IMAGE_KEYS = ("image/encoded", "image", "image_raw", "image/bytes", "img", "img_raw")
 _LABEL_NAME = re.compile(r"mask|seg|label|annotation|instance|panoptic|class", re.IGNORECASE)

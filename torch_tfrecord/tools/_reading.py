@@ -15,10 +15,9 @@ from .._schema.raw_specs import RawImageFeature, TensorFeature
 from .._schema.repeated_spec import RepeatedFeature
 from .._schema.tensor_proto import parse_tensor
 from ..errors import FeatureError, FormatError, TFRecordError
-from ._examples import AUDIO_FORMATS, IMAGE_FORMATS, Example, content_of, parse_example
+from ._examples import AUDIO_FORMATS, IMAGE_FORMATS, Example, KeyStats, Stats, content_of, parse_example
 from ._layouts import Conventions, Sampled, pixel_kind
 from ._pictures import raw_shape
-from ._stats import KeyStats, Stats
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,7 @@ from ..._formats.format import Progress
 from ..._schema.portable import kind_and_values
 from ..._storage.places import Storage
 from ...errors import FeatureError
-from .._examples import Example, list_name
-from .._stats import KeyStats, Stats
+from .._examples import Example, KeyStats, Stats, list_name
 from .from_parquet import LIST_KEY, pa, pq
 from .source import Shard, Survey, Target
 
