@@ -16,11 +16,11 @@ from isal import igzip
 
 from .._base.faults import warn
 from .._base.limits import Limits
-from .._storage.cache_folder import replacing
 from .._storage.files import File, MemoryFile
 from .._storage.folders import Selection
 from .._storage.names import local_path, shown
 from .._storage.paths import Paths, StorageOptions, select_files
+from .._storage.places import Storage
 from .._storage.splits import is_held_out, split_named_in
 from .._storage.text import read_names
 from ..errors import CorruptRecordError, FormatError
@@ -146,7 +146,7 @@ def download(variant: Variant, path: str, base_url: str | None = None) -> None:
     from tqdm import tqdm
 
     url, digest = f"{(base_url or _BASE_URL).rstrip('/')}/{variant.archive}", hashlib.sha256()
-    with urlopen(url, timeout=60) as response, replacing(path) as stream:
+    with urlopen(url, timeout=60) as response, Storage().writing(os.path.abspath(path)) as stream:
         with tqdm(
             desc=variant.archive, total=response.length, unit="B", unit_scale=True, disable=None
         ) as bar:

@@ -215,9 +215,13 @@ class ImageFeature(Spec):
         return encode_image(pixels[None] if pixels.ndim == 2 else pixels)
 
     def _possible_channels(self, shape: tuple[int, ...]) -> set[int]:
-        """Of an array that is written. A tiny one could have them at either end, and the mode may decide."""
-        if shape[-1:] == (_CHANNELS[self.mode],):
-            return {shape[-1]}
+        """Of an array that is written. A tiny one could have them at either end.
+
+        The mode's number holds if it is the last size, or the first size of a square.
+        """
+        stated = _CHANNELS[self.mode]
+        if shape[-1:] == (stated,) or (shape[:1] == (stated,) and len(set(shape[1:])) == 1):
+            return {stated}
         usual = {1, 3, 4}
         return usual if self.mode and usual.intersection(shape[::2]) else usual | {2}
 

@@ -19,6 +19,8 @@ IMAGE_FORMATS = ("JPEG", "PNG", "WebP", "GIF", "BMP")
 AUDIO_FORMATS = ("WAV", "FLAC", "Ogg", "MP3")
 KIND_NAMES = {"bytes_list": "bytes", "float_list": "float", "int64_list": "int64"}
 _MOST_KNOWN, _LONGEST_KNOWN = 256, 64
+Layout = tuple[Any, ...]
+"""A key with its kind and length, or a feature list's key with those of its steps."""
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 _TENSOR_START = re.compile(
     rb"\x08[\x01-\x19]|[\x12\x18\x22\x2a\x32\x3a\x42\x52]"
@@ -144,10 +146,10 @@ class Stats:
     keys: dict[tuple[str, bool], KeyStats] = field(default_factory=dict)
     """By key and whether that is a feature list's."""
 
-    def add(self, example: Example) -> frozenset[tuple[Any, ...]]:
+    def add(self, example: Example) -> frozenset[Layout]:
         """Returns the record's layout: its keys with their kinds and lengths."""
         self.records += 1
-        layout: list[tuple[Any, ...]] = []
+        layout: list[Layout] = []
         for key, feature in example.features.items():
             stats = self.keys.get((key, False)) or self._of(key, False)
             kind, length = stats.add(feature, self.limits)

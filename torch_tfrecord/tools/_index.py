@@ -1,12 +1,11 @@
 """Indexes files ahead of their first use."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from .._formats.index_files import encode_sidecar
 from .._formats.opening import indexer_for, open_records
 from .._media.images import image_format
 from .._media.images.seek_points import SEEK_SUFFIX, encode_seek_sidecar
+from .._schema.spec import Features
 from .._storage.files import File
 from .._storage.names import without_secrets
 from .._storage.paths import PathLike, Paths, StorageOptions, warn_of_unused_options
@@ -52,7 +52,7 @@ def index(
     *,
     sidecar: bool = False,
     folder: PathLike | None = None,
-    fields: Sequence[str] | Mapping[str, Any] = (),
+    fields: Sequence[str] | Features = (),
     seek_points: bool = True,
     executor: Executor | None = None,
     progress: bool = False,

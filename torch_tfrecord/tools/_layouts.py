@@ -12,6 +12,7 @@ from .._schema.image_spec import ImageFeature
 from .._schema.list_specs import FeatureList, FixedLenFeature, VarLenFeature
 from .._schema.mask_spec import MaskFeature
 from .._schema.repeated_spec import RepeatedFeature
+from .._schema.spec import Spec
 from ._examples import Example, KeyStats
 
 IMAGE_KEYS = ("image/encoded", "image", "image_raw", "image/bytes", "img", "img_raw")
@@ -76,7 +77,7 @@ class Sampled:
     pixel_kinds: dict[str, set[str]]
     conventions: Conventions
 
-    def with_layouts(self, specs: dict[str, Any]) -> dict[str, Any]:
+    def with_layouts(self, specs: dict[str, Spec]) -> dict[str, Spec]:
         images = {
             name: self.pixel_kinds.get(name, {"other"}) for name in specs if specs[name]._type.role == "image"
         }
@@ -113,7 +114,7 @@ class Sampled:
             item = replace(item, mode=None)
         return replace(spec, spec=item) if isinstance(spec, FeatureList | RepeatedFeature) else item
 
-    def _box_keys(self, specs: dict[str, Any]) -> list[tuple[str, list[str]]]:
+    def _box_keys(self, specs: dict[str, Spec]) -> list[tuple[str, list[str]]]:
         """Four lists, as the Object Detection API has, or TFDS's one. Each with its objects' prefix."""
         found = []
         for name in specs:
@@ -124,7 +125,9 @@ class Sampled:
                 found.append((name.removesuffix("bbox"), [name]))
         return [(prefix, keys) for prefix, keys in found if all(map(self._is_numbers, keys))]
 
-    def _with_objects(self, specs: dict[str, Any], main: str, prefix: str, keys: list[str]) -> dict[str, Any]:
+    def _with_objects(
+        self, specs: dict[str, Spec], main: str, prefix: str, keys: list[str]
+    ) -> dict[str, Spec]:
         counts = [lengths.get(keys[0], 0) * len(keys) / 4 for lengths in self.lengths]
 
         def per_box(key: str) -> int | None:
@@ -157,7 +160,7 @@ class Sampled:
         return all(self.conventions.in_pixels[key] <= 0 for key in keys)
 
 
-def _as_list(spec: Any) -> Any:
+def _as_list(spec: Spec) -> Spec:
     """The records that were sampled may all have had the same number of objects."""
     if isinstance(spec, FixedLenFeature):
         return VarLenFeature(spec.dtype)

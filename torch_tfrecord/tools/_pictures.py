@@ -128,7 +128,7 @@ class Picker:
         values = example.values(key)
         return bool(values) and self._picture(example, values[0]) is not None
 
-    def _picture(self, example: Example, value: Any) -> Picture | None:
+    def _picture(self, example: Example, value: object) -> Picture | None:
         if not isinstance(value, bytes):
             return None
         pixels = np.frombuffer(value, np.uint8)
@@ -179,7 +179,7 @@ def _first_of(example: Example, keys: Sequence[str]) -> Sequence[Any]:
     return next(filter(None, map(example.values, keys)), ())
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     return f"{value:g}" if isinstance(value, float) else str(value)

@@ -15,7 +15,16 @@ from .._schema.raw_specs import RawImageFeature, TensorFeature
 from .._schema.repeated_spec import RepeatedFeature
 from .._schema.tensor_proto import parse_tensor
 from ..errors import FeatureError, FormatError, TFRecordError
-from ._examples import AUDIO_FORMATS, IMAGE_FORMATS, Example, KeyStats, Stats, content_of, parse_example
+from ._examples import (
+    AUDIO_FORMATS,
+    IMAGE_FORMATS,
+    Example,
+    KeyStats,
+    Layout,
+    Stats,
+    content_of,
+    parse_example,
+)
 from ._layouts import Conventions, Sampled, pixel_kind
 from ._pictures import raw_shape
 
@@ -56,7 +65,7 @@ class Reading:
         self.limits, self.stats = limits, Stats(limits)
         self.others: Counter[str] = Counter()
         self._survey = Survey(names=[])  # With no names of interest, it accepts any mix of kinds.
-        self._layouts: set[frozenset[tuple[Any, ...]]] = set()
+        self._layouts: set[frozenset[Layout]] = set()
         self._pixel_kinds: dict[str, set[str]] = {}
         self._conventions = Conventions()
         self._string_keys: list[str] = []
@@ -90,7 +99,7 @@ class Reading:
                 if values and None not in shapes:
                     self._pixel_kinds.setdefault(key, set()).update(map(pixel_kind, values))
 
-    def _shape(self, example: Example, key: str, value: Any) -> tuple[Any, ...] | None:
+    def _shape(self, example: Example, key: str, value: object) -> tuple[Any, ...] | None:
         if not isinstance(value, bytes):
             return None
         with suppress(FeatureError):

@@ -7,7 +7,7 @@ from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from .._base.concurrency import GRACE_SECONDS, Pool
 from .._formats.format import Progress
@@ -55,7 +55,7 @@ class Workers:
             executor = self.executor or stack.enter_context(Pool(threads, "tools"))
             in_threads = isinstance(executor, Pool | ThreadPoolExecutor)
             meter = _Meter(weights, advance)
-            pending: dict[Future[Any], int] = {}
+            pending: dict[Future[Result], int] = {}
             numbered, most = enumerate(tasks), _PENDING_IN_THREADS if in_threads else _PENDING_ELSEWHERE
             try:
                 while True:

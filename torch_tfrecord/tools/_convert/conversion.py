@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 from ..._base.faults import warn
 from ..._base.limits import DEFAULT_LIMITS, Limits
+from ..._schema.spec import Spec
 from ..._storage.files import LocalFile
 from ..._storage.names import without_secrets
 from ..._storage.paths import PathLike, Paths, StorageOptions, warn_of_unused_options
@@ -58,7 +59,7 @@ class Conversion:
     skipped: list[str]
     """Files in a folder of images that were left out, each with the reason."""
     classes: list[str]
-    features: dict[str, Any] | None
+    features: dict[str, Spec] | None
     """The spec that reads the new TFRecord shards, for CIFAR, image and `.npz` sources."""
 
 

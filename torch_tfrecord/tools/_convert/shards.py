@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from ..._order.hashing import key_of
 from ..._order.permutation import permute
 from ..._storage.places import Storage
 from ..._writing.shards import shard_spans
-from .._work import Workers
+from .._work import Result, Workers
 from .source import Shard, Source, Target
 
 
@@ -26,7 +25,7 @@ class Shards:
     seed: int | None
     workers: Workers
 
-    def survey(self, function: Callable[[Shard, Progress], Any]) -> Iterator[Any]:
+    def survey(self, function: Callable[[Shard, Progress], Result]) -> Iterator[Result]:
         return self._run("Reading", function, ())
 
     def write(self, title: str, target: Target, storage: Storage, finished: Collection[str]) -> None:
@@ -34,8 +33,8 @@ class Shards:
             pass
 
     def _run(
-        self, title: str, function: Callable[[Shard, Progress], Any], skipped: Collection[str]
-    ) -> Iterator[Any]:
+        self, title: str, function: Callable[[Shard, Progress], Result], skipped: Collection[str]
+    ) -> Iterator[Result]:
         spans = shard_spans(self.source.count, len(self.paths))
         numbers = [number for number, path in enumerate(self.paths) if path not in skipped]
         tasks = (
@@ -65,7 +64,7 @@ def _write(target: Target, storage: Storage, shard: Shard, progress: Progress) -
     target.write(shard, storage, progress)
 
 
-def _placed(function: Callable[[Shard, Progress], Any], shard: Shard, progress: Progress) -> Any:
+def _placed(function: Callable[[Shard, Progress], Result], shard: Shard, progress: Progress) -> Result:
     try:
         return function(shard, progress)
     except RowFault as fault:

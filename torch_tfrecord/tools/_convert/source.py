@@ -13,13 +13,15 @@ from ..._base.faults import RowFault
 from ..._formats.format import Progress
 from ..._formats.tfrecord.framing import HEADER_SIZE
 from ..._schema.dtypes import cast
-from ..._schema.encode import frame_of
+from ..._schema.encode import Plain, frame_of
+from ..._schema.spec import Spec
 from ..._schema.values import as_float32
 from ..._storage.files import File
 from ..._storage.names import shown
 from ..._storage.places import Storage
 from ...errors import CorruptRecordError, FeatureError, FormatError
 from .._examples import Example, parse_example
+from .._work import Result
 
 Part = Callable[[], Iterator[bytes]]
 """Yields payloads. It can be pickled, and holds only what its own records need."""
@@ -33,7 +35,7 @@ class Source(ABC):
     details: object = None
     """Whatever else decides the records. Its repr is part of a job's identity."""
     has_random_access = True
-    features: dict[str, Any] | None = None
+    features: dict[str, Spec] | None = None
     """The spec that reads the records, where the source knows it."""
     skipped: Sequence[str] = ()
     classes: Sequence[str] = ()
@@ -73,7 +75,7 @@ class Shard:
                 f"it, found {number:,}"
             )
 
-    def map(self, progress: Progress, function: Callable[[Example], Any]) -> Iterator[Any]:
+    def map(self, progress: Progress, function: Callable[[Example], Result]) -> Iterator[Result]:
         """A record that `function` refuses raises `RowFault`."""
         for row, payload in enumerate(self.payloads(progress)):
             try:
@@ -100,7 +102,7 @@ class Target(ABC):
         return {}
 
 
-def payload_of(features: dict[str, Any], lists: dict[str, Any] | None = None) -> bytes:
+def payload_of(features: dict[str, Plain], lists: dict[str, Plain] | None = None) -> bytes:
     """From plain values, as `_schema/encode.py` defines them."""
     return frame_of(features, lists)[HEADER_SIZE:-4]
 

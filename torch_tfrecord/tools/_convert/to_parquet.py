@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 from ..._base.limits import Limits
 from ..._formats.format import Progress
@@ -20,7 +19,7 @@ _BYTES_PER_OBJECT = 32
 @dataclass
 class ParquetTarget(Target):
     limits: Limits
-    _columns: list[tuple[str, bool, Any]] = field(default_factory=list, repr=False)
+    _columns: list[tuple[str, bool, pa.Field]] = field(default_factory=list, repr=False)
     """Each one's key, whether that is a feature list's, and its Arrow field."""
 
     def prepare(self, survey: Survey) -> None:
@@ -64,7 +63,7 @@ def _stats_of(limits: Limits, shard: Shard, progress: Progress) -> Stats:
     return stats
 
 
-def _type_of(key: str, seen: KeyStats) -> Any:
+def _type_of(key: str, seen: KeyStats) -> pa.DataType:
     match seen.kind_names:
         case []:
             return pa.null()
@@ -79,9 +78,9 @@ def _type_of(key: str, seen: KeyStats) -> Any:
     raise FeatureError(f"feature {key!r}: expected values that fit one column, found {seen.kind_names}")
 
 
-def _row(plan: list[tuple[str, bool, bool]], example: Example) -> tuple[list[Any], int]:
+def _row(plan: list[tuple[str, bool, bool]], example: Example) -> tuple[list[object], int]:
     """And about the memory that it takes."""
-    row, size = [], 0
+    row, size = list[object](), 0
     for key, is_list, is_long in plan:
         found, steps = (example.lists if is_list else example.features).get(key), []
         for feature in () if found is None else found.feature if is_list else (found,):
@@ -93,7 +92,7 @@ def _row(plan: list[tuple[str, bool, bool]], example: Example) -> tuple[list[Any
     return row, size + _BYTES_PER_OBJECT * len(row)
 
 
-def _table(rows: list[list[Any]], schema: Any) -> Any:
+def _table(rows: list[list[object]], schema: pa.Schema) -> pa.Table:
     return pa.table(
         [pa.array(values, column.type) for values, column in zip(zip(*rows), schema)], schema=schema
     )
