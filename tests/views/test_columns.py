@@ -1,7 +1,10 @@
 """`column`, `lengths`, `select(mask)` and `with_features`."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
+import torch
 from support import ids_of
 from view_support import samples, write_shards
 
@@ -111,3 +114,43 @@ def test_an_absent_string_has_the_length_of_its_default(tmp_path):
     assert dataset.lengths("text").tolist() == [3, 2]
     with pytest.raises(ttr.FeatureError, match=r"record 1 .*expected 1 value, found 0"):
         dataset.with_features({"text": ttr.FixedLenFeature((), "str")}).lengths("text")
+
+
+@pytest.mark.parametrize("dtype", ["str", "bytes"])
+def test_a_column_of_text_acts_as_an_array_of_objects(tmp_path, dtype):
+    words = [word if dtype == "str" else word.encode() for word in ("b", "é\0", "", "b", "a")]
+    features = {"word": ttr.FixedLenFeature((), dtype)}
+    dataset = ttr.TFRecordDataset(
+        write_shards(tmp_path, [{"word": word} for word in words], features), features
+    )
+    column = dataset.column("word")
+    assert list(column) == column.tolist() == np.array(column).tolist() == words
+    assert (column[1], column[-1], column.shape, column.dtype) == (words[1], words[4], (5,), object)
+    assert (
+        column[column != words[0]].tolist()
+        == column[torch.tensor([1, 2, 4])].tolist()
+        == [*words[1:3], words[4]]
+    )
+    assert np.unique(column).tolist() == sorted(set(words)) and column.argsort()[0] == 2
+    assert dataset.select(np.isin(column, words[3:])).column("word").tolist() == [words[0], *words[3:]]
+    assert ttr.concatenate([dataset.skip(3), dataset]).column("word").tolist() == words[3:] + words
+
+
+def test_a_column_of_text_takes_little_more_than_its_bytes(tmp_path):
+    ttr.write_dataset(({"name": f"name {n:07}"} for n in range(50_000)), tmp_path / "names")
+    dataset = ttr.TFRecordDataset(tmp_path, {"name": ttr.FixedLenFeature((), "str")})
+    dataset.column("name")
+    tracemalloc.start()
+    column = dataset.column("name")
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert column[49_999] == "name 0049999" and held < 50_000 * (12 + 20)
+
+
+def test_text_that_is_not_utf8_is_located_or_blank(tmp_path):
+    write_shards(tmp_path, [{"word": b"a"}, {"word": b"\xff"}, {"word": b"c"}], shards=1)
+    features = {"word": ttr.FixedLenFeature((), "str")}
+    with pytest.raises(ttr.FeatureError, match=r"record 1 .*UTF-8"):
+        ttr.TFRecordDataset(tmp_path, features).column("word")
+    with pytest.warns(ttr.TFRecordWarning, match="empty in 1 bad"):
+        assert list(ttr.TFRecordDataset(tmp_path, features, on_error="skip").column("word")) == ["a", "", "c"]

@@ -323,3 +323,54 @@ def test_a_state_moves_to_a_store_only_with_the_same_packs(tmp_path, seed):
         else:
             with pytest.raises(ValueError, match="other data"):
                 after.load_state_dict(before.state_dict())
+
+
+@pytest.mark.filterwarnings("ignore:pack leaves out")
+@pytest.mark.parametrize(
+    ("view", "digest", "batch", "still_to_come"),
+    [
+        (
+            lambda ds: ds.pack({"ids": 10}, separator=99).shuffle(seed=0).batch(4),
+            "17ba4249661164adc22e952fce32bacd",
+            4,
+            "0 2 4 5 6 7 8 10 11 15 17 19 20 22 24 25 28 29 33 34 37 38 39 99",
+        ),
+        (
+            lambda ds: (
+                ds.pack({"ids": 5, "labels": 5}, overflow="truncate", first={"labels": -100})
+                .shuffle(seed=0)
+                .batch(4)
+            ),
+            "7e7123e5c6fc2c5250ed9fc291671cdd",
+            4,
+            "1 4 6 7 8 10 11 14 15 17 19 21 22 23 24 25 29 30 32 33 34 35 40",
+        ),
+        (
+            lambda ds: ds.shuffle(seed=0).batch_by_length(
+                "text", size=8, collate_fn=ttr.Collate(pad={"ids": 0})
+            ),
+            "f9970bd2b7c880c06fe4ab4141adcc52",
+            1,
+            "0 1 2 4 5 12 13 14 15 19 22 23 24 25 26 30 31 32 37 38 39 40",
+        ),
+    ],
+)
+def test_a_state_of_0_2_0_finishes_its_epoch_with_the_samples_of_then(
+    tmp_path, view, digest, batch, still_to_come
+):
+    records = [
+        {
+            "ids": [n] * (n % 9),
+            "labels": [-100 if k < 5 else n for k in range(n % 9)],
+            "text": "x" * n,
+            "id": n,
+        }
+        for n in range(1, 41)
+    ]
+    loader = ttr.Loader(view(ttr.TFRecordDataset(write_shards(tmp_path, records, shards=1), LABELLED)))
+    loader.load_state_dict(
+        {"version": 1, "data": digest, "epoch": 0, "round": 0, "layouts": [[1, 1, batch, "pad", 2]]}
+    )
+    assert {n for each in loader for n in each["ids"].flatten().tolist()} == set(
+        map(int, still_to_come.split())
+    )

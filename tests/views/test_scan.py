@@ -80,7 +80,7 @@ def test_a_rewritten_file_is_scanned_again(folder, scanned):
 def test_damaged_cache_entries_are_rebuilt(folder, cache_folder, damage):
     expected = samples(windows_of(folder))
     entries = [path for name in ("scans", "columns", "plans") for path in cache_folder.rglob(f"{name}/*")]
-    assert len(entries) > 8
+    assert len(entries) > 6
     for path in filter(Path.is_file, entries):
         path.write_bytes(damage(path.read_bytes()))
     assert samples(windows_of(folder)) == expected

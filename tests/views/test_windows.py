@@ -280,3 +280,50 @@ def test_video_clips_are_slices_of_videos(corpus):
     frames = [video["rgb_screen"] for video in videos]
     expected = [own[t : t + 8 : 2] for own in frames for t in range(0, len(own) - 6, 5)]
     assert len(found) > 1 and torch.equal(torch.stack(found), torch.stack(expected))
+
+
+@pytest.mark.parametrize(
+    ("shape", "inner"),
+    [
+        ((-1, 700), (700,)),
+        ((5, -1, 2), (None, 2)),
+        (("t", "h", "w"), (None, None)),
+        ((5, 3), (3,)),
+        ((-1,), ()),
+    ],
+)
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_windows_of_a_raw_array(tmp_path, engine, shape, inner, compression):
+    rng, features = np.random.default_rng(0), {"x": ttr.RawFeature(shape, "int16")}
+    sizes = [(5 if shape[0] == 5 else steps, *(size or 30 * steps for size in inner)) for steps in (1, 7, 4)]
+    arrays = [rng.integers(1, 999, size, np.int16) for size in sizes]
+    dataset = ttr.TFRecordDataset(
+        write_shards(tmp_path, [{"x": x} for x in arrays], features, 2, compression), features
+    )
+    steps = [(x, t) for x in arrays for t in range(len(x))]
+    expected = [x[np.clip([t - 1, t + 2, t], 0, len(x) - 1)].tolist() for x, t in steps]
+    windows = dataset.windows({"x": [-1, 2, 0]})
+    assert [each["x"] for each in samples(windows)] == expected
+    assert [row for batch in samples(windows.batch(4)) for row in batch["x"]] == expected
+    assert [each["x"] for each in samples(dataset.windows({"x": "last"}))] == [
+        x[-1].tolist() for x, _ in steps
+    ]
+
+
+def test_a_piece_of_a_raw_array_is_read_and_checked_by_itself(tmp_path, engine):
+    tokens, features = np.arange(40_000, dtype=np.int32), {"x": ttr.RawFeature((-1,), "int32")}
+    dataset = ttr.TFRecordMapDataset(write_shards(tmp_path, [{"x": tokens}], features, 1), features)
+    views = dataset.windows({"x": range(100)}, stride=100), dataset.pack({"x": 100}, method="concat")
+    flip_byte(tmp_path / "part-00000", tokens[30_050:30_052].tobytes())
+    for view in views:
+        assert [view[n]["x"].tolist() for n in (0, 10, 399)] == tokens.reshape(-1, 100)[[0, 10, 399]].tolist()
+        with pytest.raises(ttr.CorruptRecordError, match="record 0 "):
+            view[300]
+
+
+def test_many_fields_share_a_few_cache_entries(tmp_path, cache_folder):
+    features = {"steps": {f"f{n}": ttr.VarLenFeature("int64") for n in range(200)}}
+    write_shards(tmp_path, [{"steps": {f"f{n}": [n, -n] for n in range(200)}}] * 2, features, 2)
+    window = next(iter(ttr.TFRecordDataset(tmp_path, features).windows({"steps": [1]})))
+    assert [value.item() for value in window["steps"].values()] == [-n for n in range(200)]
+    assert len(list((cache_folder / "columns").iterdir())) < 10

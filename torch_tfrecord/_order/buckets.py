@@ -81,9 +81,12 @@ def _buckets_of(shortfalls: np.ndarray, longest: int, limits: BatchLimits) -> It
 
 
 class Buckets(Batches):
-    def __init__(self, arrays: Any, seed: int | None, is_windowed: bool) -> None:
-        """`arrays` are those of `sort_into_buckets`. Without a seed, a group's longest records come first."""
-        self._arrays, self._seed = arrays, seed
+    def __init__(self, arrays: Any, seed: int | None, is_windowed: bool, released: Any = None) -> None:
+        """`arrays` are those of `sort_into_buckets`. Without a seed, a group's longest records come first.
+
+        `released` are the arrays of release 0.2.0, where those were others.
+        """
+        self._arrays, self._seed, self._released = arrays, seed, released
         self.window = int(np.diff(arrays["groups"]).max(initial=0)) if is_windowed else 0
         self._sizes, self._rows = np.array(arrays["sizes"]), np.array(arrays["rows"])
         self._first_members = self._sizes.cumsum() - self._sizes
@@ -144,3 +147,6 @@ class Buckets(Batches):
 
     def reseeded(self, seed: int) -> "Buckets":
         return self if self._seed is None else Buckets(self._arrays, seed, bool(self.window))
+
+    def released(self) -> "Buckets":
+        return self if self._released is None else Buckets(self._released, self._seed, bool(self.window))

@@ -33,6 +33,10 @@ class Batches(ABC):
     def signature(self) -> Any:
         """Plain values that are equal for the same batches."""
 
+    def released(self) -> "Batches":
+        """As releases before 0.3.0 formed them, for the epoch that one of their states is in."""
+        return self
+
     def reseeded(self, seed: int) -> "Batches":
         """With another default seed, in a pipeline that was given none."""
         return self

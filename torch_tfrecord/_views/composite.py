@@ -29,6 +29,11 @@ class Parts:
     def __getitem__(self, rows: slice | np.ndarray) -> "Parts":
         return Parts(self.parts, self.owners[rows], self.rows[rows])
 
+    def of_part(self, part: int, places: slice | np.ndarray = slice(None)) -> tuple[np.ndarray, Fetched]:
+        """For the rows at these places, which must be that part's: its ids, and what it fetched."""
+        (ids, fetched), rows = self.parts[part], self.rows[places]
+        return ids[rows], fetched[rows]
+
 
 class Composite(Source):
     def __init__(self, plans: list[Plan]) -> None:
@@ -59,10 +64,10 @@ class Composite(Source):
         parts: dict[int, tuple[Plan, Loaded]] = {}
         for owner in np.unique(records.owners).tolist():
             places = np.flatnonzero(records.owners == owner)
-            plan, (ids, fetched), rows = self.plans[owner], records.parts[owner], records.rows[places]
+            plan, (ids, fetched) = self.plans[owner], records.of_part(owner, places)
             own_keys = None if keys is None else keys[places] + np.uint64(plan.seed % 2**63 + 1)
             try:
-                parts[owner] = plan, Loaded(plan.source.decode(fetched[rows], own_keys), ids[rows], own_keys)
+                parts[owner] = plan, Loaded(plan.source.decode(fetched, own_keys), ids, own_keys)
             except RowFault as fault:
                 raise RowFault(places[fault.row], fault.error) from None
         if self.schema is None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from .._order.stages import Pick
 from .._schema.columns import Columns, joined, taken
 from .._schema.spec import is_same, shortened
 from ..errors import FeatureError
+from .columns import Compact, concatenated
 from .composite import Composite, Parts
 from .excerpts import Runs
 from .fields import Field
@@ -65,12 +67,15 @@ class Concatenation(Composite):
         owners = self.first_ids.searchsorted(ids, "right") - 1
         return owners, ids - self.first_ids[owners]
 
-    def parts_under(self, order: Order) -> Iterator[tuple[Plan, np.ndarray]]:
-        """For each part: a plan for the records that `order` takes from it, and their positions in that."""
+    def parts_under(self, order: Order) -> list[Plan]:
+        """Each part with only the records that `order` takes from it."""
+        if order.signature() == self.order.signature():
+            return self.plans
         owners, ids = self.origins(order.ids(np.arange(order.size), 0))
-        for owner, plan in enumerate(self.plans):
-            places = np.flatnonzero(owners == owner)
-            yield replace(plan, order=Plan.of(plan.source).order.then(Pick(ids[places]))), places
+        return [
+            replace(plan, order=Plan.of(plan.source).order.then(Pick(ids[owners == owner])))
+            for owner, plan in enumerate(self.plans)
+        ]
 
     def with_features(self, features: Any) -> "Concatenation":
         return Concatenation(
@@ -90,31 +95,70 @@ class JoinedRecords(Records):
     def __init__(self, source: Concatenation, parts: list[Records]) -> None:
         self.source, self._parts = source, parts
 
-    @property
-    def fields(self) -> list[Field]:
+    @cached_property
+    def fields(self) -> dict[str, Field]:
         _require_one([part.fields for part in self._parts])
         return self._parts[0].fields
 
-    def field(self, name: str | int) -> Field:
-        fields = [part.field(name) for part in self._parts]
-        _require_one([[field] for field in fields])
+    def field(self, name: str, *, to_measure: bool = False) -> Field:
+        fields = [part.field(name, to_measure=to_measure) for part in self._parts]
+        if not to_measure:
+            _require_one([{name: field} for field in fields])
         return fields[0]
 
     def scan(self, counted: Sequence[Field], in_pieces: Sequence[Field]) -> None:
         for part in self._parts:
             part.scan(counted, in_pieces)
 
+    def column(self, name: str, ids: np.ndarray | None) -> Compact:
+        owners, own_ids = self.source.origins(np.arange(self.source.count) if ids is None else ids)
+        parts = [self._parts[n].column(name, own_ids[owners == n]) for n in np.unique(owners).tolist() or [0]]
+        if (whole := concatenated(parts)) is None:
+            raise FeatureError(
+                f"feature {name!r}: expected one dtype and shape in all the concatenated datasets"
+            )
+        return taken(whole, owners.argsort(kind="stable").argsort())
+
     def lengths(self, fields: Sequence[Field]) -> Lengths:
-        return _JoinedLengths(self.source, [part.lengths(fields) for part in self._parts], len(fields))
+        """Each part counts by its own spec."""
+        parts = [
+            part.lengths([part.field(field.name, to_measure=field.axis.is_text) for field in fields])
+            for part in self._parts
+        ]
+        return Lengths([part.identity for part in parts], partial(self._counted, parts, len(fields)))
+
+    def _counted(self, parts: list[Lengths], width: int, ids: np.ndarray) -> Counted:
+        found = Counted(np.empty((len(ids), width), np.int64), np.empty(len(ids), bool))
+        owners, own_ids = self.source.origins(ids)
+        for owner in np.unique(owners).tolist():
+            with _rows_at(places := np.flatnonzero(owners == owner)):
+                found.lengths[places], found.is_bad[places] = parts[owner].of(own_ids[places])
+        return found
 
     def reader(self, fields: Sequence[Field], *, in_pieces: bool, unseen: tuple[str, ...] = ()) -> Reader:
-        return _JoinedReader(
-            [part.reader(fields, in_pieces=in_pieces, unseen=unseen) for part in self._parts]
-        )
+        parts = [part.reader(fields, in_pieces=in_pieces, unseen=unseen) for part in self._parts]
+        return Reader(parts[0].schema, partial(_read_parts, parts))
 
 
-def _require_one(parts: list[list[Field]]) -> None:
-    first, *others = ({field.name: field.spec for field in fields} for fields in parts)
+def _read_parts(
+    parts: list[Reader], fetched: Parts, ids: np.ndarray, runs: Runs | None, keys: np.ndarray | None
+) -> Columns:
+    columns = []
+    for owner in np.unique(fetched.owners).tolist():
+        places, own_runs = np.flatnonzero(is_own := fetched.owners == owner), None
+        if runs:
+            kept = is_own[runs.rows]
+            own_runs = Runs(places.searchsorted(runs.rows[kept]), runs.starts[kept], runs.counts[kept])
+        own_ids, records = fetched.of_part(owner, places)
+        with _rows_at(places):
+            columns.append(
+                parts[owner].read(records, own_ids, own_runs, None if keys is None else keys[places])
+            )
+    return taken(joined(columns), fetched.owners.argsort(kind="stable").argsort())
+
+
+def _require_one(parts: list[dict[str, Field]]) -> None:
+    first, *others = ({name: field.spec for name, field in fields.items()} for fields in parts)
     for other in others:
         for name in first | other:
             if not is_same(first.get(name), other.get(name)):
@@ -134,35 +178,3 @@ def _rows_at(places: np.ndarray) -> Iterator[None]:
         yield
     except RowFault as fault:
         raise RowFault(places[fault.row], fault.error) from None
-
-
-class _JoinedLengths(Lengths):
-    def __init__(self, source: Concatenation, parts: list[Lengths], width: int) -> None:
-        self._source, self._parts, self._width = source, parts, width
-        self.identity = [part.identity for part in parts]
-
-    def of(self, ids: np.ndarray) -> Counted:
-        found = Counted(np.empty((len(ids), self._width), np.int64), np.empty(len(ids), bool))
-        owners, own_ids = self._source.origins(ids)
-        for owner in np.unique(owners).tolist():
-            with _rows_at(places := np.flatnonzero(owners == owner)):
-                found.lengths[places], found.is_bad[places] = self._parts[owner].of(own_ids[places])
-        return found
-
-
-class _JoinedReader(Reader):
-    def __init__(self, parts: list[Reader]) -> None:
-        self._parts, self.schema = parts, parts[0].schema
-
-    def read(self, fetched: Parts, ids: np.ndarray, runs: Runs | None, keys: np.ndarray | None) -> Columns:
-        columns = []
-        for owner in np.unique(fetched.owners).tolist():
-            places = np.flatnonzero(is_own := fetched.owners == owner)
-            (own_ids, records), rows, own_runs = fetched.parts[owner], fetched.rows[places], None
-            if runs:
-                kept = is_own[runs.rows]
-                own_runs = Runs(places.searchsorted(runs.rows[kept]), runs.starts[kept], runs.counts[kept])
-            with _rows_at(places):
-                own_keys = None if keys is None else keys[places]
-                columns.append(self._parts[owner].read(records[rows], own_ids[rows], own_runs, own_keys))
-        return taken(joined(columns), fetched.owners.argsort(kind="stable").argsort())

@@ -4,10 +4,13 @@ import math
 from dataclasses import dataclass
 from dataclasses import replace as changed
 from functools import cached_property
+from typing import NoReturn
 
 from .._schema.coordinate_specs import Coordinates
 from .._schema.dtypes import TEXT
+from .._schema.field_type import FieldType
 from .._schema.list_specs import FixedLenFeature, VarLenFeature
+from .._schema.raw_specs import RawFeature
 from .._schema.slots import Slot
 from .._schema.spec import Features, Spec, leaves
 from .._schema.tfds.sequences import Sequence
@@ -31,10 +34,33 @@ class Axis:
     """Whether the field is one string, whose length is its bytes."""
 
 
+@dataclass(frozen=True, repr=False)
+class InMemory(Spec):
+    """Stands for the spec of a field that no file holds."""
+
+    type: FieldType
+    _only_copies = True
+
+    @property
+    def _type(self) -> FieldType:
+        return self.type
+
+    def _slots(self, key: str) -> list[Slot]:
+        return []
+
+    def _decode(self, parsed: object, context: object) -> NoReturn:
+        raise TypeError("a field in memory is never parsed")
+
+    def _encode(self, value: object) -> NoReturn:
+        raise TypeError("a field in memory is never written")
+
+
 @dataclass(frozen=True)
 class Field:
     path: tuple[str, ...]
     spec: Spec
+    whole: "Field | None" = None
+    """If this reads only some of a field's items: that field."""
 
     @property
     def name(self) -> str:
@@ -56,9 +82,28 @@ class Field:
     def _is_picture(self) -> bool:
         return self.spec is self.spec._item and self.spec._type.role in ("image", "mask")
 
+    def part(self, count: int = -1) -> "Field":
+        """Reads this many of the items, or with -1 any number. A field that cannot be cut gives itself."""
+        spec = self.axis.part_spec
+        if isinstance(spec, RawFeature):
+            spec = changed(spec, shape=(count, *spec.shape[1:]))
+        return Field(self.path, spec, self) if spec else self
+
+    def piece_requests(self) -> list[tuple[Key, int]]:
+        """What reading it in pieces needs of the scan, with the stored values in one item, or 0 for all."""
+        axis, slots = self.whole and self.whole.axis, self.slots
+        if axis and isinstance(self.spec, RawFeature):
+            sizes = [(Key(slot.key, False, True), 0) for slot in slots[1:]]
+            return [(Key(slots[0].key, False, True, is_raw=True), 1), *sizes]
+        widths = axis.widths if axis else [0] * len(slots)
+        return [(Key(slot.key, slot.is_list, True), width) for slot, width in zip(slots, widths)]
+
     @cached_property
     def axis(self) -> Axis:
         spec, slots = self.spec, self.slots
+        varies = spec._type.rank > 0 and spec._type.varies and not self._is_picture
+        if not slots:
+            return Axis(Key(self.name, False), varies=varies, part_spec=spec if spec._type.rank else None)
         first = Key(slots[0].key, slots[0].is_list)
         widths = tuple(0 if slot.is_shared else slot.width for slot in slots)
         if first.is_list:
@@ -77,10 +122,8 @@ class Field:
             width = math.prod(spec.shape[1:])
             part = VarLenFeature(spec.dtype, shape=spec.shape[1:], key=spec.key) if spec.shape else None
             return Axis(first, width, False, part, (width,))
-        return Axis(
-            Measured(self.key, spec),
-            varies=spec._type.rank > 0 and spec._type.varies and not self._is_picture,
-        )
+        is_raw = isinstance(spec, RawFeature) and spec.shape and not self._is_picture
+        return Axis(Measured(self.key, spec), varies=varies, part_spec=spec if is_raw else None)
 
 
 def fields_of(features: Features) -> list[Field]:

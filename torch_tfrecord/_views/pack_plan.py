@@ -70,13 +70,9 @@ class RowFormat:
         """For a field of labels, the value that a loss ignores: a negative `first`, or a `pad` of -100."""
         if self.pad.ndim > 1 or self.pad.dtype.kind != "i":
             return None
-        return (
-            int(self.first[0])
-            if (self.first < 0).any()
-            else _IGNORE_INDEX
-            if self.pad == _IGNORE_INDEX
-            else None
-        )
+        if (self.first < 0).any():
+            return int(self.first[0])
+        return _IGNORE_INDEX if self.pad == _IGNORE_INDEX else None
 
     def rows(
         self, values: np.ndarray, segments: np.ndarray, offsets: np.ndarray
@@ -252,18 +248,16 @@ class PackPlanner:
     def _keep_labels(self, ids: np.ndarray, labels: list[int]) -> np.ndarray:
         """Which records still have a label that counts once they are truncated. The others' loss is NaN."""
         keeps = np.zeros(len(ids), bool)
+        if not len(ids):
+            return keeps
         try:
-            columns = (
-                dict(leaf_paths(self.reader.read(self.source.fetch(ids), ids, None, None)))
-                if len(ids)
-                else {}
-            )
+            columns = dict(leaf_paths(self.reader.read(self.source.fetch(ids), ids, None, None)))
         except RowFault as fault:
             if not self.source.counter_for(int(ids[fault.row])):
                 raise fault.located(self.source.locate(int(ids[fault.row]))) from None
             # The bad record stays, so that it is reported when its pack is read.
             return np.insert(self._keep_labels(np.delete(ids, fault.row), labels), fault.row, True)
-        for number in labels if columns else ():
+        for number in labels:
             form, groups = self.formats[number], as_groups(columns[self.fields[number].path])
             values, offsets = groups.values, groups.offsets
             places = np.arange(len(values)) - offsets[:-1].repeat(np.diff(offsets))

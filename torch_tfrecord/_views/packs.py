@@ -21,7 +21,6 @@ from .._schema.field_type import FieldType, Schema
 from .._storage.array_cache import Table
 from ..errors import CorruptRecordError
 from .excerpts import Runs
-from .fields import Field
 from .pack_plan import Packing, PackPlanner, RowFormat
 from .records import Reader, Records
 from .view import Pieces, View
@@ -77,9 +76,9 @@ class Packs(View):
 
         self._long = _LONG_RECORD * max(capacities)
         self._in_pieces: Reader | None = None
-        if plan["longest"].max(initial=0) > self._long and all(field.axis.part_spec for field in fields):
-            parts = [Field(field.path, field.axis.part_spec or field.spec) for field in fields]
-            self._in_pieces = records.reader(parts, in_pieces=True) if packing.cuts else None
+        parts = [field.part() for field in fields]
+        if packing.cuts and plan["longest"].max(initial=0) > self._long and all(part.whole for part in parts):
+            self._in_pieces = records.reader(parts, in_pieces=True)
         if all(field.spec._only_copies for field in fields):
             self.copied_bytes = sum(form.length * (16 + form.pad.nbytes) for form in self._formats)
 
@@ -87,23 +86,14 @@ class Packs(View):
         base, order, packing = planner.source, planner.order, planner.packing
         blocks = None if base.block_starts is None else base.block_starts.tolist()
         labels = [(form.ignored, len(form.first)) for form in self._formats]
-        identity = (
-            "packs",
-            self._lengths.identity,
-            order.signature(),
-            blocks,
-            packing,
-            labels,
-            planner.is_released,
-        )
+        records = self._lengths.identity, order.signature(), blocks
+        identity = "packs", records, packing, labels, planner.is_released
         plan = Table("plans", identity, planner, base.attributes.get("files", ()))
         settings: list[object] = [self._names, astuple(packing)]
         if not planner.is_released:
             # The same files make other packs where they are stored in other blocks, as they are in a bucket.
-            records, firsts = plan["records"], plan["firsts"]
-            settings += [
-                crc32c(each[:: len(each) // _DIGESTED + 1].astype("<i8")) for each in (records, firsts)
-            ]
+            layout = plan["records"], plan["firsts"]
+            settings += [crc32c(each[:: len(each) // _DIGESTED + 1].astype("<i8")) for each in layout]
         super().__init__(base, order, plan, len(plan["firsts"]) - 1, settings)
         return plan
 
@@ -156,7 +146,7 @@ class Packs(View):
         elif len(starts):
             found = self._whole.read(pieces.fetched, pieces.records, None, None)
         columns = dict(leaf_paths(found))
-        packed: dict[tuple[str, ...], Any] = {}
+        packed: dict[tuple[str, ...], np.ndarray] = {}
         for number, (field, form) in enumerate(zip(self._fields, self._formats)):
             groups = as_groups(columns[field.path]) if columns else Groups(form.pad, np.zeros(1, np.int64))
             values, offsets = groups.values, groups.offsets
@@ -165,17 +155,12 @@ class Packs(View):
                     f"feature {field.name!r}: its length is not the one that it had when the file was scanned"
                 )
                 raise RowFault(changed.argmax(), CorruptRecordError(message))
-            segments = np.empty((len(starts), 3), np.int64)
-            segments[:, 0], segments[:, 1], segments[:, 2] = (
-                offsets[:-1] + starts,
-                copied[number],
-                sizes[number],
-            )
+            segments = np.stack([offsets[:-1] + starts, copied[number], sizes[number]], axis=1)
             packed.update(zip(self._paths[number], form.rows(values, segments, pieces.offsets)))
         return nested(packed)
 
     def _schema(self) -> Schema:
-        found: dict[tuple[str, ...], Any] = {}
+        found: dict[tuple[str, ...], FieldType] = {}
         for paths, form in zip(self._paths, self._formats):
             own = FieldType(name_of(form.pad), (form.length, *form.pad.shape[1:]))
             found.update(zip(paths, (own, *[FieldType("int64", (form.length,))] * 2)))

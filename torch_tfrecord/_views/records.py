@@ -1,31 +1,33 @@
 """A source's records as views see them: fields by name, their lengths and values, and parts of them."""
 
+import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeGuard
+from functools import cached_property, partial
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
 from .._base.faults import RowFault, warn
+from .._batching.trees import leaf_paths
 from .._engine.sources.decoders import ExampleDecoder, PayloadDecoder
 from .._engine.sources.source import Source
 from .._engine.sources.stored import StoredSource
 from .._formats.read_ahead import Fetched
 from .._order.order import Order
-from .._schema.columns import Columns, Groups, nested
-from .._schema.field_type import Schema
+from .._order.runs import expanded, offsets_from
+from .._schema.columns import Columns, Groups, as_groups, nested, taken
+from .._schema.field_type import FieldType, Schema
 from .._schema.infer import survey
 from .._schema.list_specs import FixedLenFeature, VarLenFeature
 from .._schema.parser import Parser
-from .._schema.slots import Context, Kind, misfit
-from .._storage.array_cache import Table
-from ..errors import CorruptRecordError
-from .columns import StoredValues, has_other_kind, plain_column, require_kind, with_blanks
+from .._schema.slots import Context, Kind, about, misfit
+from .columns import Compact, StoredValues, Texts, compact, listed, type_of, with_blanks
 from .excerpts import Runs, StoredKey, excerpts
-from .fields import Field, fields_of
-from .scan import Scanner
-from .scan_requests import BAD, Key, Wanted
+from .fields import Field, InMemory, fields_of
+from .scan import Scanned, Scanner
+from .scan_requests import BAD, Key, has_other_kind, require_kind
 
 CHUNK = 1 << 16
 
@@ -43,21 +45,17 @@ class Counted(NamedTuple):
     """The records to skip, whose lengths are 0."""
 
 
-class Lengths(ABC):
-    identity: Any
+class Lengths(NamedTuple):
+    identity: object
     """Differs whenever any length may."""
-
-    @abstractmethod
-    def of(self, ids: np.ndarray) -> Counted:
-        """A bad record raises `RowFault`, unless it is to be skipped."""
+    of: Callable[[np.ndarray], Counted]
+    """For some ids. A bad record raises `RowFault`, unless it is to be skipped."""
 
 
-class Reader(ABC):
+class Reader(NamedTuple):
     schema: Schema
-
-    @abstractmethod
-    def read(self, fetched: Fetched, ids: np.ndarray, runs: Runs | None, keys: np.ndarray | None) -> Columns:
-        """Of what the source fetched for these records: the items of `runs`, or else whole fields."""
+    read: Callable[[Fetched, np.ndarray, Runs | None, np.ndarray | None], Columns]
+    """Takes what the source fetched, the ids, the items to read or None for all, and the random keys."""
 
 
 class Records(ABC):
@@ -65,24 +63,94 @@ class Records(ABC):
 
     @property
     @abstractmethod
-    def fields(self) -> list[Field]:
-        """Those of the spec."""
+    def fields(self) -> dict[str, Field]:
+        """Those of a sample, by name."""
 
     @abstractmethod
-    def field(self, name: str | int) -> Field:
-        """One of the spec, or else a stored feature."""
+    def field(self, name: str, *, to_measure: bool = False) -> Field:
+        """One of `fields`, or else a stored feature as a list. `to_measure` leaves a single string one."""
 
-    @abstractmethod
-    def scan(self, counted: Sequence[Field], in_pieces: Sequence[Field]) -> None:
+    def scan(self, counted: Sequence[Field], in_pieces: Sequence[Field]) -> None:  # noqa: B027
         """Reads the files once for several calls of `lengths` and `reader` to come."""
+
+    @abstractmethod
+    def column(self, name: str, ids: np.ndarray | None) -> Compact:
+        """For these records, or for all. The caller may keep it."""
 
     @abstractmethod
     def lengths(self, fields: Sequence[Field]) -> Lengths: ...
 
     @abstractmethod
     def reader(self, fields: Sequence[Field], *, in_pieces: bool, unseen: tuple[str, ...] = ()) -> Reader:
-        """With `in_pieces` it reads no other bytes than those it is asked for, and only then takes `runs`.
+        """With `in_pieces` it reads no other bytes than those it is asked for, and only then takes runs.
         The images that `unseen` names are read only for the fields that follow them."""
+
+
+class RecordsInMemory(Records):
+    """Of a source that has its columns without a scan."""
+
+    def __init__(self, source: Source, whole: Callable[[str], Compact] | None = None) -> None:
+        """`whole` gives a column with no copy, where the source can."""
+        self.source, self._whole = source, whole or self._copied
+        self._copies: dict[str, Compact] = {}
+
+    def _copied(self, name: str) -> Compact:
+        if name not in self._copies:
+            self._copies[name] = self.column(name, None)
+        return self._copies[name]
+
+    @cached_property
+    def fields(self) -> dict[str, Field]:
+        if not isinstance(self.source.schema, dict):
+            raise TypeError("windows needs files of Examples or SequenceExamples, or a dict of arrays")
+        return {"/".join(path): Field(path, InMemory(own)) for path, own in leaf_paths(self.source.schema)}
+
+    def field(self, name: str, *, to_measure: bool = False) -> Field:
+        known = self.fields if isinstance(self.source.schema, dict) else {}
+        return known.get(name) or Field((name,), InMemory(type_of(self._whole(name))))
+
+    def column(self, name: str, ids: np.ndarray | None) -> Compact:
+        found = self.source.column(name, np.arange(self.source.count) if ids is None else ids)
+        return compact(found, FieldType(None)) if isinstance(found, list) else found
+
+    def lengths(self, fields: Sequence[Field]) -> Lengths:
+        counted = partial(self._counted, [field.name for field in fields])
+        return Lengths(
+            hashlib.sha256(counted(np.arange(self.source.count)).lengths.data).hexdigest(), counted
+        )
+
+    def _counted(self, names: list[str], ids: np.ndarray) -> Counted:
+        lengths = np.empty((len(ids), len(names)), np.int64)
+        for number, column in enumerate(map(self._whole, names)):
+            if isinstance(column, Groups):
+                lengths[:, number] = column.offsets[ids + 1] - column.offsets[ids]
+            elif isinstance(column, Texts):
+                lengths[:, number] = column.sizes[ids]
+            else:
+                lengths[:, number] = (
+                    list(map(len, column[ids])) if column.dtype == object else (*column.shape, 1)[1]
+                )
+        return Counted(lengths, np.zeros(len(ids), bool))
+
+    def reader(self, fields: Sequence[Field], *, in_pieces: bool, unseen: tuple[str, ...] = ()) -> Reader:
+        return Reader(nested({field.path: field.spec._type for field in fields}), partial(self._read, fields))
+
+    def _read(
+        self, fields: Sequence[Field], fetched: Fetched, ids: np.ndarray, runs: Runs | None, keys: object
+    ) -> Columns:
+        found = {}
+        for field in fields:
+            column = self._whole(field.name)
+            if runs and field.whole:
+                groups = as_groups(column)  # type: ignore[arg-type]
+                items = taken(
+                    groups.values, expanded(groups.offsets[ids][runs.rows] + runs.starts, runs.counts)
+                )
+                counts = np.bincount(runs.rows, runs.counts, len(ids)).astype(np.int64)
+                found[field.path] = listed(Groups(items, offsets_from(counts)))
+            else:
+                found[field.path] = listed(taken(column, ids))
+        return nested(found)
 
 
 class ScannedRecords(Records):
@@ -105,45 +173,44 @@ class ScannedRecords(Records):
                 if (is_seen == is_used).all():
                     break
             is_used = is_seen
-        axes = [field.axis for field in self.fields]
+        fields = self.fields.values()
+        axes = [field.axis for field in fields]
         extras = tuple(axis.counted for axis in axes if axis.varies and isinstance(axis.counted, Key))
         values = tuple(
-            Key(slot.key, slot.is_list, axis.varies, slot.kind)
-            for field, axis in zip(self.fields, axes)
+            Key(slot.key, slot.is_list, field.axis.varies, slot.kind)
+            for field in fields
             for slot in field.slots
         )
         numbers = tuple(np.flatnonzero(is_used).tolist())
         self._scanner = Scanner(self._store, self._lenient, numbers, extras, values)
 
-    @property
-    def fields(self) -> list[Field]:
-        return fields_of(self.source.attributes["features"] or {})
+    @cached_property
+    def fields(self) -> dict[str, Field]:
+        return {field.name: field for field in fields_of(self.source.attributes["features"] or {})}
 
-    def field(self, name: str | int) -> Field:
-        if not isinstance(name, str):
-            raise TypeError(f"expected a field's name, found {name!r}")
-        return next((field for field in self.fields if field.name == name), None) or self._stored(name)[0]
+    def field(self, name: str, *, to_measure: bool = False) -> Field:
+        if name in self.fields:
+            return self.fields[name]
+        field = self._suggested(name)
+        return field if to_measure and field.axis.is_text else _as_list(field)
 
-    def _stored(self, name: str) -> tuple[Field, Any]:
-        """A stored feature as a sequence, and the spec that a sample of the records suggests for it."""
-        spec = survey(self._store, [name], lenient=self._lenient).features()[name]
-        return Field((name,), VarLenFeature(spec.dtype) if isinstance(spec, FixedLenFeature) else spec), spec
-
-    def measured(self, name: str | int) -> Field:
-        """The field whose length `lengths` gives. A stored feature of one string is no list of them."""
-        if not isinstance(name, str) or any(field.name == name for field in self.fields):
-            return self.field(name)
-        field, suggested = self._stored(name)
-        return single if (single := replace(field, spec=suggested)).axis.is_text else field
+    def _suggested(self, name: str) -> Field:
+        """A stored feature, with the spec that a sample of the records suggests for it."""
+        return Field((name,), survey(self._store, [name], lenient=self._lenient).features()[name])
 
     def scan(self, counted: Sequence[Field], in_pieces: Sequence[Field]) -> None:
-        self._scanner.tables([*(field.axis.counted for field in counted), *_piece_requests(in_pieces)])
+        pieces = [key for field in in_pieces for key, _ in field.piece_requests()]
+        self._scanner.scanned([*(field.axis.counted for field in counted), *pieces])
 
     def lengths(self, fields: Sequence[Field]) -> Lengths:
-        tables = self._scanner.tables([field.axis.counted for field in fields])
+        tables = self._scanner.scanned([field.axis.counted for field in fields])
         for field, table in zip(fields, tables):
             self._require_key(field, table["kinds"])
-        return _ScannedLengths(fields, tables, self._lenient)
+        counters = [(field, table, _counted_kind(field)) for field, table in zip(fields, tables)]
+        identity = [
+            (table.identity, field.axis.width, field.axis.is_text, kind) for field, table, kind in counters
+        ]
+        return Lengths(identity, partial(_counted, counters, self._lenient))
 
     def _require_key(self, field: Field, kinds: np.ndarray) -> None:
         """A misspelt key would make every record empty."""
@@ -154,44 +221,62 @@ class ScannedRecords(Records):
         decoder = self.source.decoder
         context = decoder.context if isinstance(decoder, ExampleDecoder) else Context(self._store.limits)
         parser = Parser(nested({field.path: field.spec for field in fields}), unseen=unseen)
-        if not in_pieces:
-            return _Reader(parser, context, None)
-        widths = {
-            (slot.key, slot.is_list): width
-            for field in fields
-            for slot, width in zip(
-                field.slots, field.axis.widths if field.axis.part_spec else [0] * len(field.slots)
-            )
-        }
-        tables = self._scanner.tables([Key(*key, pieces=True) for key in widths])
-        keys = [StoredKey(*key, width, table) for (key, width), table in zip(widths.items(), tables)]
-        return _Reader(parser, context, keys)
+        keys: dict[Key, StoredKey] = {}
+        if in_pieces:
+            self.scan([], fields)
+        for field in fields if in_pieces else ():
+            for key, width in field.piece_requests():
+                steps = [field.whole.axis.counted] if field.whole and key.is_raw else []
+                table, *counted = self._scanner.scanned([key, *steps])
+                keys[key] = StoredKey(key, table, width, *counted)
+        return Reader(parser.schema, partial(_read, parser, context, list(keys.values())))
 
-    def column(self, name: str, ids: np.ndarray | None) -> np.ndarray | Groups:
-        """For these records, or for all."""
-        is_in_spec = any(field.name == name for field in self.fields)
-        field, suggested = (self.field(name), None) if is_in_spec else self._stored(name)
-        limits = self._store.limits
-        requests = [Key(slot.key, slot.is_list, values=slot.kind) for slot in field.slots]
+    def column(self, name: str, ids: np.ndarray | None) -> Compact:
+        suggested = None if name in self.fields else self._suggested(name)
+        field = _as_list(suggested) if suggested else self.fields[name]
         if field.spec._type.role == "image":
             raise TypeError(f"{name!r} holds images, which are too large for a column; iterate over them")
-        arrays = [table.load() for table in self._scanner.tables(requests, writable=True)]
+        requests = [Key(slot.key, slot.is_list, values=slot.kind) for slot in field.slots]
+        arrays = self._scanner.scanned(requests, writable=True)
         self._require_key(field, arrays[0]["kinds"])
-        rows = slice(None) if ids is None else ids
-        if isinstance(suggested, FixedLenFeature):
+        if suggested and isinstance(suggested.spec, FixedLenFeature):
+            rows = slice(None) if ids is None else ids
             counts = arrays[0]["counts"][rows][arrays[0]["kinds"][rows] < BAD]
-            field = replace(field, spec=suggested) if (counts == np.prod(suggested.shape)).all() else field
-        values = StoredValues(field, arrays, limits)
+            field = suggested if (counts == np.prod(suggested.spec.shape)).all() else field
+        values = StoredValues(field, arrays, self._store.limits)
         if self._lenient:
             ids = np.arange(self.source.count) if ids is None else ids
             warn_of_blanks(self.source, name, ids[~(fits := values.fitting(ids))])
-            return with_blanks(plain_column(values.decoded(ids[fits]), field.spec._type), fits)
+            return with_blanks(values.column(ids[fits]), fits)
         try:
-            return plain_column(values.decoded(ids), field.spec._type)
+            return values.column(ids)
         except RowFault as fault:
             raise fault.located(
                 self.source.locate(fault.row if ids is None else int(ids[fault.row]))
             ) from None
+
+
+def _as_list(field: Field) -> Field:
+    """Records that the sample lacked may have other lengths."""
+    return (
+        Field(field.path, VarLenFeature(field.spec.dtype))
+        if isinstance(field.spec, FixedLenFeature)
+        else field
+    )
+
+
+def _read(
+    parser: Parser,
+    context: Context,
+    stored: list[StoredKey],
+    fetched: Fetched,
+    ids: np.ndarray,
+    runs: Runs | None,
+    keys: np.ndarray | None,
+) -> Columns:
+    return parser.parse(
+        excerpts(fetched, ids, stored, runs) if stored else fetched, replace(context, keys=keys)
+    )
 
 
 def warn_of_blanks(source: Source, name: str, ids: np.ndarray) -> None:
@@ -200,73 +285,42 @@ def warn_of_blanks(source: Source, name: str, ids: np.ndarray) -> None:
         warn(f"{name!r} counts as empty in {len(ids):,} bad records. The first is {where}")
 
 
-def skipped_error(source: Source, record_id: int) -> Exception:
-    return CorruptRecordError(f"{source.locate(record_id)}: it is damaged, or does not fit the spec")
-
-
-def _piece_requests(fields: Sequence[Field]) -> list[Wanted]:
-    return [Key(slot.key, slot.is_list, pieces=True) for field in fields for slot in field.slots]
-
-
-class _ScannedLengths(Lengths):
-    def __init__(self, fields: Sequence[Field], tables: list[Table], lenient: bool) -> None:
-        self._fields, self._tables, self._lenient = fields, tables, lenient
-        self._kinds = [_counted_kind(field) for field in fields]
-        self.identity = [(t.stamp, f.axis.width, kind) for t, f, kind in zip(tables, fields, self._kinds)]
-
-    def of(self, ids: np.ndarray) -> Counted:
-        lengths, is_bad = np.empty((len(ids), len(self._fields)), np.int64), np.zeros(len(ids), bool)
-        for number, (field, table, kind) in enumerate(zip(self._fields, self._tables, self._kinds)):
-            kinds, counts, width = table["kinds"].take(ids), table["counts"].take(ids), field.axis.width
-            lengths[:, number] = counts if width == 1 else counts // width
-            faults = kinds >= BAD if kind is None else (kinds >= BAD) | has_other_kind(kind, kinds)
-            is_bad |= faults if width == 1 else faults | (counts % width != 0)
-            expected = f"a multiple of {width} values"
-            if field.axis.is_text:
-                lengths[:, number], expected = _text_sizes(field, table, ids), "1 value"
-                is_bad |= (counts > 1) | (lengths[:, number] < 0)
-            if is_bad.any() and not self._lenient:
-                try:
-                    if kind:
-                        require_kind(kind, kinds)
-                    raise misfit(int(is_bad.argmax()), expected, counts[is_bad.argmax()])
-                except RowFault as fault:
-                    raise RowFault(fault.row, fault.located(f"feature {field.name!r}")) from None
-        if is_bad.any():
-            lengths[is_bad] = 0
-        return Counted(lengths, is_bad)
+def _counted(counters: list[tuple[Field, Scanned, Kind | None]], lenient: bool, ids: np.ndarray) -> Counted:
+    lengths, is_bad = np.empty((len(ids), len(counters)), np.int64), np.zeros(len(ids), bool)
+    for number, (field, table, kind) in enumerate(counters):
+        kinds, counts, width = table["kinds"].take(ids), table["counts"].take(ids), field.axis.width
+        lengths[:, number] = counts if width == 1 else counts // width
+        faults = kinds >= BAD if kind is None else (kinds >= BAD) | has_other_kind(kind, kinds)
+        is_bad |= faults if width == 1 else faults | (counts % width != 0)
+        if field.axis.is_text:
+            lengths[:, number] = _text_sizes(field, table, ids)
+            is_bad |= (counts > 1) | (lengths[:, number] < 0)
+        if is_bad.any() and not lenient:
+            try:
+                if kind:
+                    require_kind(kind, kinds)
+                expected = "1 value" if field.axis.is_text else f"a multiple of {width} values"
+                raise misfit(int(is_bad.argmax()), expected, counts[is_bad.argmax()])
+            except RowFault as fault:
+                raise about(field.name, fault) from None
+    if is_bad.any():
+        lengths[is_bad] = 0
+    return Counted(lengths, is_bad)
 
 
 def _counted_kind(field: Field) -> Kind | None:
     """The kind of list that the counted key must hold. None where the spec itself did the counting."""
-    counted = field.axis.counted
-    return (
-        next(slot.kind for slot in field.slots if slot.key == counted.key)
-        if isinstance(counted, Key)
-        else None
-    )
+    if not isinstance(counted := field.axis.counted, Key):
+        return None
+    return next(slot.kind for slot in field.slots if slot.key == counted.key)
 
 
-def _text_sizes(field: Field, table: Table, ids: np.ndarray) -> np.ndarray:
+def _text_sizes(field: Field, table: Scanned, ids: np.ndarray) -> np.ndarray:
     """The bytes of each record's one string, or of the default. -1 where there is neither."""
     default = np.array(getattr(field.spec, "default_value", None), object).item()
-    sizes = np.full(len(ids), -1 if default is None else text_size(default))
+    sizes = np.full(len(ids), -1 if default is None else Texts.of([default], False).sizes[0])
     is_stored = table["counts"].take(ids) > 0
     stored = table["pieces"].take(3 * table["piece_offsets"].take(ids[is_stored]) + 1).astype(np.int64)
     # A piece begins with a tag and the string's length, which takes a byte for every seven bits.
     sizes[is_stored] = stored - 2 - sum(stored >= (1 << 7 * extra) + extra + 2 for extra in range(1, 5))
     return sizes
-
-
-def text_size(text: str | bytes) -> int:
-    return len(text.encode() if isinstance(text, str) else text)
-
-
-class _Reader(Reader):
-    def __init__(self, parser: Parser, context: Context, keys: list[StoredKey] | None) -> None:
-        self._parser, self._context, self._keys = parser, context, keys
-        self.schema = parser.schema
-
-    def read(self, fetched: Fetched, ids: np.ndarray, runs: Runs | None, keys: np.ndarray | None) -> Columns:
-        frames = fetched if self._keys is None else excerpts(fetched, ids, self._keys, runs)
-        return self._parser.parse(frames, replace(self._context, keys=keys))

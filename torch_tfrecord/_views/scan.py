@@ -6,7 +6,7 @@ import random
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
 from typing import TypeVar
@@ -26,12 +26,13 @@ from .._storage.files import File, LocalFile
 from .._storage.fingerprints import content_stamp
 from .._storage.resources import usable_cores
 from .scan_batch import blank, scan_batch, scan_leniently, small_among
-from .scan_requests import BAD, Key, Wanted, merged, names_of, piece_counts
+from .scan_requests import BAD, Key, Wanted, merged, names_of
 
 _log = logging.getLogger("torch_tfrecord.scan")
 _MOST_LOCAL_THREADS = 16
 _REMOTE_THREADS = 16
 _REMOTE_BYTES = 512 << 20  # In flight, where each thread holds a whole file.
+_REQUESTS_IN_TABLE = 64  # Each array of a table holds a file open while that is being built.
 _BATCH_BYTES = 8 << 20
 _BATCH_RECORDS = 1 << 16
 SIDECAR_SUFFIX = ".scan.index"  # No release takes a name that ends so for data.
@@ -153,7 +154,7 @@ class FileScan:
 
 
 def _missing(requests: Sequence[W], arrays: Arrays) -> list[W]:
-    return [wanted for wanted in requests if not arrays.keys() >= names_of([wanted])]
+    return [wanted for wanted in requests if not all(name in arrays for name in wanted.names.values())]
 
 
 def _has_bad(arrays: Arrays) -> bool:
@@ -168,6 +169,18 @@ def _bad_rows(parts: list[Arrays]) -> list[tuple[int, int]]:
 
 
 @dataclass(frozen=True)
+class Scanned:
+    """One request's arrays over all the files, by part. With `pieces` it also has `piece_offsets`."""
+
+    table: Table
+    names: dict[str, str]
+    identity: object
+
+    def __getitem__(self, part: str) -> np.ndarray:
+        return self.table[self.names[part]]
+
+
+@dataclass(frozen=True)
 class Scanner:
     store: Container
     lenient: bool
@@ -177,39 +190,46 @@ class Scanner:
     """Cheap requests that any read of a file answers as well, to spare a later one."""
     if_small: tuple[Key, ...] = ()
     """Requests that a read of a remote or compressed file answers as well, where their values are small."""
+    _known: dict[Wanted, Scanned] = field(default_factory=dict)
 
-    def tables(self, requests: Sequence[Wanted], *, writable: bool = False) -> list[Table]:
-        """Each has its request's arrays over all the files, and with `pieces` also `piece_offsets`."""
-        files = [(file.identity, file.size, file.version) for file in self.store.files]
-        limits = self.lenient and repr(self.store.limits)
-        identity = digest_of(files, self.store.first_ids.tolist(), self.numbers, limits)
-        names = [file.name for file in self.store.files]
-        tables = [
-            Table("columns", (identity, wanted.names), partial(self._parts, wanted), names, writable=writable)
-            for wanted in requests
-        ]
-        missing = [(wanted, table) for wanted, table in zip(requests, tables) if not table.stored()]
-        _log.debug("The cache has %d of %d columns", len(tables) - len(missing), len(tables))
-        if missing:
-            scans = self._scanned([wanted for wanted, _ in missing])
-            for wanted, table in missing:
-                table.load(partial(self._joined, wanted, scans))
-        return tables
+    def scanned(self, requests: Sequence[Wanted], *, writable: bool = False) -> list[Scanned]:
+        """It reads each file at most once. `writable` arrays are the caller's own."""
+        known = {} if writable else self._known
+        if new := list(dict.fromkeys(wanted for wanted in requests if wanted not in known)):
+            files = [(file.identity, file.size, file.version) for file in self.store.files]
+            limits = self.lenient and repr(self.store.limits)
+            identity = digest_of(files, self.store.first_ids.tolist(), self.numbers, limits)
+            sources, missing = [file.name for file in self.store.files], []
+            for start in range(0, len(new), _REQUESTS_IN_TABLE):
+                group = new[start : start + _REQUESTS_IN_TABLE]
+                names = sorted(names_of(group))
+                table = Table(
+                    "columns", (identity, names), partial(self._joined, group), sources, writable=writable
+                )
+                missing += [] if table.stored() else [(group, table)]
+                for wanted in group:
+                    own = wanted.names | {"piece_offsets": "offsets:" + wanted.names["counts"]}
+                    known[wanted] = Scanned(table, own, (identity, own["counts"]))
+            _log.debug("The cache lacks %d of %d columns", sum(len(group) for group, _ in missing), len(new))
+            scans = self._scanned([wanted for group, _ in missing for wanted in group]) if missing else {}
+            for group, table in missing:
+                table.load(partial(self._joined, group, scans))
+        return [known[wanted] for wanted in requests]
 
-    def _parts(self, wanted: Wanted) -> Iterator[Arrays]:
-        return self._joined(wanted, self._scanned([wanted]))
-
-    def _joined(self, wanted: Wanted, scans: dict[int, FileScan]) -> Iterator[Arrays]:
-        pieces, has_pieces = 0, isinstance(wanted, Key) and wanted.pieces
-        if has_pieces:
-            yield {"piece_offsets": np.zeros(1, np.int64)}
+    def _joined(self, requests: list[Wanted], scans: dict[int, FileScan] | None = None) -> Iterator[Arrays]:
+        scans = self._scanned(requests) if scans is None else scans
+        cut = {
+            "offsets:" + key.names["counts"]: key for key in requests if isinstance(key, Key) and key.pieces
+        }
+        ends = dict.fromkeys(cut, np.zeros(1, np.int64))
+        yield dict(ends)
         for number, count in enumerate(np.diff(self.store.first_ids).tolist()):
-            found = scans[number].arrays([wanted]) if number in scans else blank([wanted], count, kinds=0)
-            part = {part: found[name] for part, name in wanted.names.items()}
-            if isinstance(wanted, Key) and has_pieces:
-                ends = offsets_from(piece_counts(part["kinds"], part["counts"], wanted.is_list)) + pieces
-                part["piece_offsets"], pieces = ends[1:], ends[-1]
-            yield part
+            found = scans[number].arrays(requests) if number in scans else blank(requests, count, kinds=0)
+            for name, key in cut.items():
+                counts = key.piece_counts(found[key.names["kinds"]], found[key.names["counts"]])
+                ends[name] = offsets_from(counts) + ends[name][-1]
+                found[name] = ends[name][1:]
+            yield found
 
     def _scanned(self, requests: list[Wanted]) -> dict[int, FileScan]:
         scans = {number: FileScan(self.store, number, self.lenient) for number in self.numbers}
@@ -283,7 +303,8 @@ def read_sidecar(file: File, records: int, neighbour: File, requests: list[Wante
             raise InvalidArrays("it was made for another version of the file")
         if _may_have_changed(file, sidecar, stored.notes):
             return {}  # Checking the sidecar takes the same read as a scan does, so the file is scanned.
-        present = [wanted for wanted in requests if stored.names >= names_of([wanted])]
+        names = stored.names
+        present = [wanted for wanted in requests if names >= names_of([wanted])]
         arrays = stored.arrays(names_of(present))
         if not all(_is_consistent(wanted, arrays, records) for wanted in present):
             raise InvalidArrays("its arrays do not fit each other")
@@ -324,10 +345,7 @@ def _is_consistent(wanted: Wanted, arrays: Arrays, records: int) -> bool:
         return False
     if not isinstance(wanted, Key):
         return True
-    if (
-        wanted.pieces
-        and len(own["pieces"]) != 3 * piece_counts(own["kinds"], own["counts"], wanted.is_list).sum()
-    ):
+    if wanted.pieces and len(own["pieces"]) != 3 * wanted.piece_counts(own["kinds"], own["counts"]).sum():
         return False
     if not wanted.values:
         return True

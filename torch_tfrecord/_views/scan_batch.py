@@ -10,12 +10,22 @@ from .. import _native
 from .._base.faults import RowFault
 from .._formats.record_spans import Frames
 from .._formats.tfrecord.framing import HEADER_SIZE, mask
+from .._order.runs import expanded, offsets_from
 from .._schema.columns import Groups
 from .._schema.parser import Parser
 from .._schema.slots import Context, Kind, misfit
 from .._storage.array_file import Arrays
 from ..errors import FormatError
-from .scan_requests import BAD, IRREGULAR, NUMBERS_IN_PIECE, Key, Measured, Wanted, readable_kinds
+from .scan_requests import (
+    BAD,
+    BYTES_IN_PIECE,
+    IRREGULAR,
+    NUMBERS_IN_PIECE,
+    Key,
+    Measured,
+    Wanted,
+    readable_kinds,
+)
 
 _NATIVE_OUTPUTS = ("kinds", "counts", "pieces", "items", "item_sizes", "row_sizes")
 _SMALL_BYTES = 64
@@ -24,13 +34,16 @@ _SMALL_SHARE = 0.1
 
 def scan_batch(requests: list[Wanted], frames: Frames) -> Arrays:
     """The arrays by their names in a scan file. A bad record raises `RowFault`."""
-    keys = [wanted for wanted in requests if isinstance(wanted, Key)]
-    measured = [wanted for wanted in requests if isinstance(wanted, Measured)]
-    ordered: list[Wanted] = [*keys, *measured]
-    outputs = [*_scan_keys(keys, frames), *(_measure(wanted, frames) for wanted in measured)]
-    return {
-        name: output[part] for wanted, output in zip(ordered, outputs) for part, name in wanted.names.items()
-    }
+    keys = [wanted for wanted in requests if isinstance(wanted, Key) and not wanted.is_raw]
+    scanned = dict(zip(keys, _scan_keys(keys, frames)))
+    arrays = {}
+    for wanted in requests:
+        if isinstance(wanted, Measured):
+            output = _measure(wanted, frames)
+        else:
+            output = _cut_raw(wanted, frames) if wanted.is_raw else scanned[wanted]
+        arrays |= {name: output[part] for part, name in wanted.names.items()}
+    return arrays
 
 
 def scan_leniently(requests: list[Wanted], frames: Frames) -> Iterator[Arrays]:
@@ -102,13 +115,41 @@ def _scan_keys(keys: list[Key], frames: Frames) -> list[Arrays]:
     return scan_payloads(keys, frames.payloads())
 
 
+def _cut_raw(wanted: Key, frames: Frames) -> Arrays:
+    """A record that has not exactly one bytes value counts as empty. Its spec is what refuses it."""
+    (whole,) = _scan_keys([Key(wanted.key, False, True, Kind.BYTES)], frames)
+    is_one, counts = whole["row_sizes"] == 1, np.zeros(len(frames), np.uint32)
+    items = offsets_from(whole["row_sizes"])[:-1][is_one]
+    counts[is_one] = sizes = whole["item_sizes"][items].astype(np.int64)
+    firsts = offsets_from(Key(wanted.key, False).piece_counts(whole["kinds"], whole["counts"]))[:-1][is_one]
+    # The value is the end of its piece, which begins with a tag and a length.
+    in_frame = whole["pieces"].reshape(-1, 3)[firsts, :2].sum(axis=1, dtype=np.int64) - sizes
+    cuts = -(-sizes // BYTES_IN_PIECE)
+    starts = expanded(np.zeros_like(cuts), cuts) * BYTES_IN_PIECE
+    lengths = np.minimum(sizes.repeat(cuts) - starts, BYTES_IN_PIECE)
+    crcs = checksums(whole["items"], offsets_from(whole["item_sizes"])[items].repeat(cuts) + starts, lengths)
+    pieces = np.stack([in_frame.repeat(cuts) + starts, lengths, crcs], axis=1).astype(np.uint32)
+    return {"kinds": whole["kinds"], "counts": counts, "pieces": pieces.ravel()}
+
+
+def checksums(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The masked CRC of each of these runs of bytes."""
+    crcs = np.empty(len(starts), np.uint32)
+    if _native.core:
+        _native.core.checksums(data, starts, sizes, crcs)
+    else:
+        view = data.data
+        crcs[:] = [mask(crc32c(view[at : at + size])) for at, size in zip(starts.tolist(), sizes.tolist())]
+    return crcs
+
+
 def _measure(wanted: Measured, frames: Frames) -> Arrays:
     context = Context(frames.limits, np.zeros(len(frames), np.uint64), only_lengths=True)
     column = Parser({wanted.key: wanted.spec}).parse(frames, context)[wanted.key]
-    return {"kinds": np.zeros(len(frames), np.uint8), "counts": row_lengths(column).astype(np.uint32)}
+    return {"kinds": np.zeros(len(frames), np.uint8), "counts": _row_lengths(column).astype(np.uint32)}
 
 
-def row_lengths(column: object) -> np.ndarray:
+def _row_lengths(column: object) -> np.ndarray:
     """The size of each row's first axis."""
     if isinstance(column, Groups):
         return np.diff(column.offsets)

@@ -1,48 +1,191 @@
-"""What `column`, `lengths`, `with_features`, `windows`, `pack` and `batch_by_length` make of a plan."""
+"""What `column`, `windows`, `pack` and the other verbs that look at whole fields make of a plan."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+import math
+import operator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from .._base.faults import warn
 from .._engine.plan.plan import Plan
 from .._engine.plan.stages import Batching
-from .._engine.plan.verbs import require_plain, reshuffled, unshuffled
+from .._engine.plan.verbs import require_plain, reshuffled, select, unshuffled
 from .._order.buckets import BatchLimits, Buckets, sort_into_buckets
-from .._order.mixture import Draws
+from .._order.hashing import key_of, keys_for, uniforms
 from .._order.order import Order
-from .._schema.columns import Groups, joined, taken
-from .._schema.dtypes import as_array
+from .._schema.columns import Groups
+from .._schema.dtypes import TEXT, as_array, widened
 from .._storage.array_cache import Table
 from .._storage.array_file import Arrays
 from ..errors import FeatureError
-from .columns import plain_column, published
+from .added_columns import AddedColumns, AddedRecords, HeldColumns
+from .columns import Compact, Texts, given_column, published, row_count, with_blanks
 from .concatenation import Concatenation, JoinedRecords
 from .packs import Packs
-from .records import Records, ScannedRecords, id_chunks, text_size, warn_of_blanks
-from .scan_batch import row_lengths
+from .records import Records, RecordsInMemory, ScannedRecords, id_chunks, warn_of_blanks
+from .scan_batch import checksums
 from .view import View, block_changes, counted
 from .windows import Windows
 
 
 def column(plan: Plan, name: str | int) -> Any:
-    return published(column_of(_records_plan(plan, "column", after_map=True), name))
+    return published(_column_of(_records_plan(plan, "column", after_map=True), name))
+
+
+def _column_of(plan: Plan, name: str | int) -> Compact:
+    ids = np.concatenate(list(id_chunks(plan.order))) if plan.order.stages else None
+    return _records_of(plan).column(str(name), ids)
 
 
 def lengths(plan: Plan, name: str | int) -> np.ndarray:
-    return lengths_of(_records_plan(plan, "lengths", after_map=True), name)
+    plan = _records_plan(plan, "lengths", after_map=True)
+    records, found, bad, at = _records_of(plan), np.empty(plan.order.size, np.int64), [], 0
+    known = records.lengths([records.field(str(name), to_measure=True)])
+    for ids in id_chunks(plan.order):
+        own = counted(plan.source, known, ids)
+        found[at : (at := at + len(ids))] = own.lengths[:, 0]
+        bad.append(ids[own.is_bad])
+    warn_of_blanks(plan.source, str(name), np.concatenate(bad))
+    return found
 
 
-def batch_by_length(plan: Plan, lengths: Any, limits: BatchLimits, collate: Any) -> Plan:
-    records = _records_plan(plan, "batch_by_length", after_map=True)
+def with_columns(plan: Plan, columns: Plan | Mapping[Any, object]) -> Plan:
+    order = _records_plan(plan, "with_columns").order
+    if isinstance(columns, Plan):
+        if not columns.is_plain or columns.is_shuffled or columns.shard:
+            raise ValueError(
+                "with_columns needs a row for each record; pass the dataset before shuffle or batch"
+            )
+        added, counts = columns, {"the dataset": columns.order.size}
+    else:
+        given = {name: given_column(name, value) for name, value in _flat(columns)}
+        added, counts = (
+            Plan.of(HeldColumns(given, order.size)),
+            {repr(n): row_count(c) for n, c in given.items()},
+        )
+    for name, count in counts.items():
+        if count != order.size:
+            raise ValueError(
+                f"with_columns needs a row for each of {order.size:,} records, but {name} has {count:,}"
+            )
+    return replace(plan, source=AddedColumns(plan.source, order, added))
+
+
+def _flat(columns: Mapping[Any, object], prefix: str = "") -> Iterator[tuple[str, object]]:
+    for name, value in columns.items():
+        yield from (
+            _flat(value, f"{prefix}{name}/") if isinstance(value, Mapping) else [(f"{prefix}{name}", value)]
+        )
+
+
+def split_by(plan: Plan, sizes: Sequence[float], name: str | int, seed: int) -> list[Plan]:
+    if not len(sizes) or min(sizes) < 0 or not math.isclose(sum(sizes), 1):
+        raise ValueError(
+            f"groups differ in size, so with by, sizes must be fractions that add up to 1; found {sizes}"
+        )
+    groups = _group_numbers(_column_of(_records_plan(plan, "split", after_map=True), name), name)
+    places = uniforms(keys_for(key_of("groups", operator.index(seed)), groups), 1)[:, 0]
+    owners = np.cumsum(sizes[:-1]).searchsorted(places, "right")
+    parts = [select(plan, owners == number) for number in range(len(sizes))]
+    if empty := [number for number, part in enumerate(parts) if sizes[number] and not part.order.size]:
+        count = len(np.unique(groups))
+        warn(
+            f"part {empty[0]} is empty, since {name!r} has only {count:,} values; try another seed",
+            stacklevel=3,
+        )
+    return parts
+
+
+def _group_numbers(values: Compact, name: str | int) -> np.ndarray:
+    """A hash of each record's value, whatever its dtype. Splits depend on it, so it must never change."""
+    if isinstance(values, Groups) and (counts := np.diff(values.offsets)).max(initial=0) <= 1:
+        return with_blanks(_group_numbers(values.values, name), counts == 1)  # type: ignore[return-value]
+    if isinstance(values, Texts):
+        return checksums(values.content, np.ascontiguousarray(values.starts), values.sizes.astype(np.int64))
+    if isinstance(values, Groups) or (values := widened(values)).dtype.kind not in "biuf":
+        raise ValueError(
+            f"split needs one value for each record, but {name!r} is a sequence; add a field that names the "
+            "group with with_columns"
+        )
+    with np.errstate(invalid="ignore"):
+        numbers = values.astype("<i8")
+    if values.dtype.kind == "f":
+        bits = np.where(np.isnan(values), np.nan, values).astype("<f8").view("<i8")
+        numbers = np.where(numbers == values, numbers, bits)
+    sizes = np.full(len(values), 8 * math.prod(values.shape[1:]), np.int64)
+    return checksums(numbers.ravel().view(np.uint8), np.arange(len(values)) * sizes, sizes)
+
+
+def batch_by_length(plan: Plan, given: Any, limits: BatchLimits, collate: Any) -> Plan:
+    records = replace(_records_plan(plan, "batch_by_length", after_map=True), stages=())
+    is_named = isinstance(given, str | int)
+    found = lengths(records, given) if is_named else _checked_lengths(given, records.order.size)
+    if is_named and len(found) and (found == 1).all():
+        values = _column_of(records, given)
+        if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype != object:
+            raise ValueError(
+                f"{given!r} is one number for each record, so it has no length; to batch by its value, pass "
+                f"dataset.column({given!r})"
+            )
+    if limits.budget is not None and found.max(initial=0) > limits.budget:
+        where = plan.source.locate(int(records.order.ids(np.array([found.argmax()]), 0)[0]))
+        raise FeatureError(
+            f"{where}: expected a length within the budget of {limits.budget:,}, found {found.max():,}; "
+            "leave such records out with select"
+        )
     # Without a buffer size, local plain files need no groups.
     window = plan.order.window or plan.source.shuffle_window(None)
-    arrays = bucket_arrays(replace(records, stages=()), lengths, limits, window)
-    batches = Buckets(arrays, plan.seed if plan.order.shuffles else None, is_windowed=window is not None)
+    blocks = None if plan.source.block_starts is None else plan.source.block_starts.tolist()
+
+    def table(digest: str, recipe: str | int | np.ndarray | None) -> Table:
+        identity = "buckets", digest, records.order.signature(), blocks, limits, window
+        build = partial(_buckets, records, recipe, limits, window)
+        return Table("plans", identity, build, plan.source.attributes.get("files", ()))
+
+    arrays = table(hashlib.blake2b(found.data).hexdigest(), given if is_named else found)
+    field = is_named and _records_of(records).field(str(given), to_measure=True).spec._type
+    released = table("ones", None) if field and field.dtype in TEXT and not field.rank else None
+    batches = Buckets(arrays, plan.seed if plan.order.shuffles else None, window is not None, released)
     return plan.then(Batching(max(1, batches.records // max(1, batches.count)), False, collate, batches))
+
+
+def _checked_lengths(given: Any, size: int) -> np.ndarray:
+    found = as_array(given if hasattr(given, "__array__") else list(given))
+    if found.shape != (size,) or (size and (found.dtype.kind not in "iu" or found.min() < 0)):
+        raise ValueError(
+            f"batch_by_length needs a field's name, or an int of at least 0 for each of {size:,} records; "
+            f"found {found.dtype.name}{list(found.shape)}"
+        )
+    return found.astype(np.int64)
+
+
+def _buckets(
+    plan: Plan, given: str | int | np.ndarray | None, limits: BatchLimits, window: int | None
+) -> Iterator[Arrays]:
+    """With a `window`, buckets form within groups of about that many neighbours.
+
+    Without `given`, each record counts as 1 long, as a string did in release 0.2.0.
+    """
+    ids, starts = np.concatenate(list(id_chunks(plan.order))), [0]
+    found = (
+        np.ones_like(ids)
+        if given is None
+        else given
+        if isinstance(given, np.ndarray)
+        else lengths(plan, given)
+    )
+    if window is not None:
+        in_file_order, blocks = ids.argsort(kind="stable"), plan.source.block_starts
+        ids, found = ids[in_file_order], found[in_file_order]
+        edges = range(0, len(ids), window) if blocks is None else block_changes(blocks, ids, -1).tolist()
+        for start in edges:
+            if start - starts[-1] >= window:
+                starts.append(start)
+    yield sort_into_buckets(ids, found, np.unique([*starts, len(ids)]), limits)
 
 
 def with_features(plan: Plan, features: Any) -> Plan:
@@ -70,15 +213,20 @@ def _following(plan: Plan, view: View, order: Order) -> Plan:
 
 def _records_for(plan: Plan, method: str) -> tuple[Records, Order]:
     plan = _records_plan(plan, method)
-    return _records_of(plan, method), plan.order
+    return _records_of(plan), plan.order
 
 
-def _records_of(plan: Plan, method: str) -> Records:
-    if isinstance(plan.source, Concatenation):
-        return JoinedRecords(plan.source, [_records_of(part, method) for part in plan.source.plans])
-    if not ScannedRecords.can_scan(plan.source):
-        raise TypeError(f"{method} needs files of Examples or SequenceExamples")
-    return ScannedRecords(plan.source, plan.order)
+def _records_of(plan: Plan) -> Records:
+    source = plan.source
+    if isinstance(source, Concatenation):
+        return JoinedRecords(source, list(map(_records_of, source.parts_under(plan.order))))
+    if isinstance(source, AddedColumns):
+        if source.added.schema is None or isinstance(source.added.source, View):
+            raise TypeError("views need stored fields, so cache the dataset that with_columns was given")
+        return AddedRecords(source, _records_of(Plan(source.base, plan.order)), _records_of(source.added))
+    if ScannedRecords.can_scan(source):
+        return ScannedRecords(source, plan.order)
+    return RecordsInMemory(source, source.whole if isinstance(source, HeldColumns) else None)
 
 
 def _records_plan(plan: Plan, method: str, *, after_map: bool = False) -> Plan:
@@ -86,7 +234,7 @@ def _records_plan(plan: Plan, method: str, *, after_map: bool = False) -> Plan:
     require_plain(plan, method)
     if isinstance(plan.source, View):
         raise ValueError(f"call {method} on the records, before windows or pack")
-    if any(isinstance(stage, Draws) for stage in plan.order.stages):
+    if plan.is_mixed:
         raise ValueError(f"call {method} on the parts of a mixture, before mix")
     if plan.stages and not after_map:
         raise ValueError(f"call {method} before map, as_tuple and with_ids")
@@ -99,95 +247,3 @@ def _records_plan(plan: Plan, method: str, *, after_map: bool = False) -> Plan:
             f"{method} needs the same records in every epoch, so call select, take and skip before shuffle"
         )
     return plan
-
-
-def column_of(plan: Plan, name: Any) -> np.ndarray | Groups:
-    source, order = plan.source, plan.order
-    if isinstance(source, Concatenation):
-        return _from_parts(column_of, source, plan, name)
-    ids = np.concatenate(list(id_chunks(order))) if order.stages else None
-    if ScannedRecords.can_scan(source):
-        return ScannedRecords(source, order).column(name, ids)
-    return plain_column(source.column(name, np.arange(source.count) if ids is None else ids))
-
-
-def lengths_of(plan: Plan, name: Any) -> np.ndarray:
-    source, order = plan.source, plan.order
-    if isinstance(source, Concatenation):
-        return _from_parts(lengths_of, source, plan, name)
-    if not ScannedRecords.can_scan(source):
-        values = column_of(plan, name)
-        if isinstance(values, np.ndarray) and values.dtype != object:
-            return np.full(len(values), values.shape[1] if values.ndim > 1 else 1)
-        if isinstance(values, np.ndarray) and all(isinstance(row, str | bytes) for row in values):
-            return np.fromiter(map(text_size, values), np.int64, len(values))
-        return row_lengths(values)
-    records = ScannedRecords(source, order)
-    known, found, bad, at = records.lengths([records.measured(name)]), np.empty(order.size, np.int64), [], 0
-    for ids in id_chunks(order):
-        own = counted(source, known, ids)
-        found[at : (at := at + len(ids))] = own.lengths[:, 0]
-        bad.append(ids[own.is_bad])
-    warn_of_blanks(source, name, np.concatenate(bad))
-    return found
-
-
-def _from_parts(read: Callable[[Plan, Any], Any], source: Concatenation, plan: Plan, name: Any) -> Any:
-    parts = list(source.parts_under(plan.order))
-    parts = [(part, places) for part, places in parts if len(places)] or parts[:1]
-    whole = joined([read(part, name) for part, _ in parts])
-    if isinstance(whole, list) or isinstance(getattr(whole, "values", None), list):
-        raise FeatureError(f"feature {name!r}: expected one dtype and shape in all the concatenated datasets")
-    return taken(whole, np.concatenate([places for _, places in parts]).argsort(kind="stable"))
-
-
-def bucket_arrays(plan: Plan, given: Any, limits: BatchLimits, window: int | None) -> Table:
-    """What `Buckets` needs. With a `window`, buckets form within groups of about that many neighbours."""
-    if isinstance(given, str | int):
-        lengths = lengths_of(plan, given)
-        if len(lengths) and (lengths == 1).all():
-            _refuse_single_numbers(column_of(plan, given), given)
-    else:
-        given = lengths = _checked(given, plan.order.size)
-    if limits.budget is not None and lengths.max(initial=0) > limits.budget:
-        where = plan.source.locate(int(plan.order.ids(np.array([lengths.argmax()]), 0)[0]))
-        raise FeatureError(
-            f"{where}: expected a length within the budget of {limits.budget:,}, found {lengths.max():,}; "
-            "leave such records out with select"
-        )
-    blocks = None if plan.source.block_starts is None else plan.source.block_starts.tolist()
-    identity = "buckets", hashlib.blake2b(lengths.data).hexdigest(), plan.order.signature(), blocks
-    files = plan.source.attributes.get("files", ())
-    return Table("plans", (identity, limits, window), partial(_sorted, plan, given, limits, window), files)
-
-
-def _refuse_single_numbers(values: object, name: str | int) -> None:
-    """Each record would count as 1 long, where the number is most likely a stored length."""
-    if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype != object:
-        raise ValueError(
-            f"{name!r} is one number for each record, so it has no length; to batch by its value, pass "
-            f"dataset.column({name!r})"
-        )
-
-
-def _checked(given: Any, size: int) -> np.ndarray:
-    lengths = as_array(given if hasattr(given, "__array__") else list(given))
-    if lengths.shape != (size,) or (size and (lengths.dtype.kind not in "iu" or lengths.min() < 0)):
-        raise ValueError(
-            f"batch_by_length needs a field's name, or an int of at least 0 for each of {size:,} records; "
-            f"found {lengths.dtype.name}{list(lengths.shape)}"
-        )
-    return lengths.astype(np.int64)
-
-
-def _sorted(plan: Plan, given: Any, limits: BatchLimits, window: int | None) -> Iterator[Arrays]:
-    lengths = given if isinstance(given, np.ndarray) else lengths_of(plan, given)
-    ids, starts = np.concatenate(list(id_chunks(plan.order))), [0]
-    if window is not None:
-        in_file_order, blocks = ids.argsort(kind="stable"), plan.source.block_starts
-        ids, lengths = ids[in_file_order], lengths[in_file_order]
-        edges = range(0, len(ids), window) if blocks is None else block_changes(blocks, ids, -1).tolist()
-        for start in edges:
-            if start - starts[-1] >= window:
-                starts.append(start)
-    yield sort_into_buckets(ids, lengths, np.unique([*starts, len(ids)]), limits)

@@ -14,9 +14,9 @@ from .._formats.read_ahead import Fetched, ReadAhead
 from .._order.order import Order
 from .._order.runs import taken_runs
 from .._storage.array_cache import Table
-from ..errors import FeatureError
+from ..errors import CorruptRecordError, FeatureError
 from .fields import Field
-from .records import Counted, Lengths, skipped_error
+from .records import Counted, Lengths
 
 
 @dataclass(slots=True)
@@ -61,7 +61,9 @@ class View(Source):
             self.block_starts = np.unique(np.concatenate([[0], plan["blocks"], [count]]))
         for record_id in plan["skipped"].tolist():
             if counter := base.counter_for(record_id):
-                counter.add(skipped_error(base, record_id))
+                counter.add(
+                    CorruptRecordError(f"{base.locate(record_id)}: it is damaged, or does not fit the spec")
+                )
 
     @abstractmethod
     def pieces(self, ids: np.ndarray) -> Pieces: ...

@@ -4,6 +4,7 @@ import hashlib
 import operator
 from collections.abc import Iterator, Mapping
 from dataclasses import astuple, dataclass, replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -56,7 +57,7 @@ class Windows(View):
     ) -> None:
         self._named, self._step = checked_rules(offsets), step
         _check(stride, edges, per_record, pick)
-        fields = records.fields
+        fields = list(records.fields.values())
         self._rules = dict(zip((field.path for field in fields), assigned(self._named, fields)))
         is_padded = edges in ("repeat", "zero")
         self._marked = {
@@ -70,7 +71,12 @@ class Windows(View):
 
         if boxes := [field.name for field in windowed if isinstance(field.spec, BoxFeature)]:
             raise ValueError(f"the boxes of {boxes[0]!r} are not steps; give that field the offset None")
-        records.scan(windowed, fields)
+        members: dict[tuple[Rule | None, bool], list[Field]] = {}
+        for field in fields:
+            rule = self._rules[field.path]
+            part = field if rule is None else field.part(len(rule) if isinstance(rule, tuple) else 1)
+            members.setdefault((rule, part.whole is not None), []).append(part)
+        records.scan(windowed, [part for own in members.values() for part in own])
         base, lengths = records.source, records.lengths(windowed)
         bits = None if where is None else _bits_of(where, records, order, lengths)
         settings = astuple(self._grid), bits is not None and hashlib.blake2b(bits.data).hexdigest()
@@ -89,13 +95,10 @@ class Windows(View):
         self.is_random = (
             base.is_random or "future" in self._rules.values() or bool(self.draw and self.draw.is_random)
         )
-        members: dict[tuple[Rule | None, bool], list[Field]] = {}
-        for field in fields:
-            rule = self._rules[field.path]
-            spec = None if rule is None else field.axis.part_spec
-            members.setdefault((rule, spec is not None), []).append(Field(field.path, spec or field.spec))
+        links = Links(nested({field.path: field.spec for field in fields}))
         self._parts = [
-            _Part(rule, is_cut, _reader_of(records, own, is_cut)) for (rule, is_cut), own in members.items()
+            _Part(rule, is_cut, _reader_of(records, links, own, is_cut))
+            for (rule, is_cut), own in members.items()
         ]
         self.schema = self._schema()
         if self.draw and blocks is not None:
@@ -118,7 +121,7 @@ class Windows(View):
 
     def decode(self, records: Pieces, keys: np.ndarray | None) -> Columns:
         times, steps = records.starts.T
-        found: dict[tuple[str, ...], Any] = dict.fromkeys(self._rules)
+        found: dict[tuple[str, ...], Columns] = dict.fromkeys(self._rules)
         for part in self._parts:
             found.update(self._read(part, records, keys))
         for name, rule in self._marked.items():
@@ -127,7 +130,7 @@ class Windows(View):
             found[self._step,] = times.copy()
         return nested(found)
 
-    def _read(self, part: _Part, pieces: Pieces, keys: np.ndarray | None) -> dict[tuple[str, ...], Any]:
+    def _read(self, part: _Part, pieces: Pieces, keys: np.ndarray | None) -> dict[tuple[str, ...], Columns]:
         if part.rule is None:
             return dict(leaf_paths(part.reader.read(pieces.fetched, pieces.records, None, keys)))
         times, steps = pieces.starts.T
@@ -159,15 +162,14 @@ class Windows(View):
         return nested(found | ({} if self._step is None else {(self._step,): FieldType("int64")}))
 
 
-def _reader_of(records: Records, fields: list[Field], is_cut: bool) -> Reader:
+def _reader_of(records: Records, links: Links, fields: list[Field], is_cut: bool) -> Reader:
     """Masks and boxes need the sizes of their images, even where those have other offsets."""
-    links = Links(nested({field.path: field.spec for field in records.fields}))
     names = {field.name for field in fields}
     for name, box in links.rows.items():
         if (name in names) != (box in names):
             raise ValueError(f"{name!r} has a row for each box of {box!r}, so both need the same offsets")
     unseen = tuple({links.followed[name] for name in names & links.followed.keys()} - names)
-    images = [Field(f.path, (is_cut and f.axis.part_spec) or f.spec) for f in map(records.field, unseen)]
+    images = [image.part() if is_cut else image for image in map(records.field, unseen)]
     return records.reader([*fields, *images], in_pieces=True, unseen=unseen)
 
 
@@ -242,8 +244,12 @@ def _checked_rule(name: str, given: Any) -> Rule | None:
 
 def assigned(rules: dict[str, Rule | None], fields: list[Field]) -> list[Rule | None]:
     """Each field's rule, which is None if it comes whole."""
+    under: dict[str, list[Field]] = {}
+    for field in fields:
+        for group in _groups_of(field):
+            under.setdefault(group, []).append(field)
     for name, rule in rules.items():
-        if not (members := [field for field in fields if _is_under(field.name, name)]):
+        if not (members := under.get(name)):
             raise FeatureError(
                 f"windows names {name!r}, but the fields are {[field.name for field in fields]}"
             )
@@ -254,14 +260,15 @@ def assigned(rules: dict[str, Rule | None], fields: list[Field]) -> list[Rule | 
         raise ValueError("windows needs offsets for at least one field")
     found: list[Rule | None] = []
     for field in fields:
-        best = max((name for name in rules if _is_under(field.name, name)), key=len, default=None)
+        best = next((name for name in reversed(_groups_of(field)) if name in rules), None)
         default = 0 if field.name.partition("/")[0] in groups else None
         found.append((default if best is None else rules[best]) if _is_sequence(field, best) else None)
     return found
 
 
-def _is_under(name: str, group: str) -> bool:
-    return name == group or name.startswith(group + "/")
+def _groups_of(field: Field) -> list[str]:
+    """The names that stand for it, from its outermost group to its own."""
+    return list(accumulate(field.name.split("/"), "{}/{}".format))
 
 
 def _is_sequence(field: Field, named: str | None) -> bool:

@@ -57,6 +57,7 @@ def _requests(store: Container, fields: Sequence[str] | Mapping[str, Any]) -> It
     except RowFault as fault:
         raise fault.located(store.locate(int(ids[fault.row]))) from None
     yield from (field.axis.counted for field in found)
+    yield from (key for field in found for key, _ in field.part().piece_requests() if key.is_raw)
     yield from (key if key in small else replace(key, values=None) for key in keys)
 
 

@@ -51,6 +51,11 @@ def _reseeded(plan: "Plan", seed: int) -> "Plan":
 def _released(plan: "Plan") -> "Plan":
     """As releases before 0.3.0 built it."""
     plan = _on_source(plan, plan.source.with_parts(_released).released())
+    if plan.batching and plan.batches:
+        batching = replace(plan.batching, batches=plan.batches.released())
+        plan = replace(
+            plan, stages=tuple(batching if each is plan.batching else each for each in plan.stages)
+        )
     return replace(plan, order=plan.order.changed(lambda stage: stage.released()), is_released=True)
 
 
