@@ -1,6 +1,7 @@
 """Every view gives each sample once, with equal steps and an exact `len`, however it is run and resumed."""
 
 import json
+import os
 import pickle
 import tempfile
 from collections import Counter
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from support import ID, ids_of
 from torch.utils.data import DataLoader
@@ -25,10 +26,33 @@ VIEWS = {
     "concat": lambda ds: ds.shuffle(4).pack({"tokens": 8}, method="concat").with_ids().batch(3),
     "windows": lambda ds: ds.windows({"tokens": [0, 1]}).shuffle().with_ids().batch(5),
     "drawn windows": lambda ds: ds.windows({"tokens": 0}, per_record=1).shuffle().with_ids().batch(2),
+    "cache": lambda ds: (
+        cached(ds.filter(is_short)).pack({"tokens": 8}, method="concat").shuffle().with_ids().batch(3)
+    ),
+    "with_columns": lambda ds: (
+        with_doubles(ds.skip(1)).windows({"double": [0, 1]}).shuffle().with_ids().batch(5)
+    ),
+    "split by": lambda ds: (
+        ttr.concatenate(with_doubles(ds).split([0.5, 0.5], by="group")).shuffle().with_ids().batch(3)
+    ),
     "buckets": lambda ds: ds.shuffle().with_ids().batch_by_length("tokens", budget=40),
     "buffered buckets": lambda ds: ds.shuffle(6).with_ids().batch_by_length("tokens", size=4),
 }
 LENGTHS = [3, 0, 7, 20, 1, 5, 9, 2] * 3
+
+
+def is_short(sample):
+    return len(sample["tokens"]) < 10
+
+
+def cached(dataset):
+    return dataset.cache(tempfile.mkdtemp(dir=os.environ["TORCH_TFRECORD_CACHE"]))
+
+
+def with_doubles(dataset):
+    tokens = dataset.column("tokens")
+    doubles = ttr.Ragged(tokens.values.repeat_interleave(2), tokens.offsets * 2)
+    return dataset.with_columns({"double": doubles, "group": dataset.column("id") % 5})
 
 
 def count_in(view, lengths):
@@ -39,6 +63,8 @@ def count_in(view, lengths):
         "concat": -(-sum(lengths) // 8),
         "windows": sum(lengths),
         "drawn windows": sum(map(bool, lengths)),
+        "cache": -(-sum(length for length in lengths if length < 10) // 8),
+        "with_columns": 2 * sum(lengths[1:]),
         "fit": None,
     }.get(view, len(lengths))
 
@@ -53,6 +79,7 @@ def sample_ids(batches):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:part . is empty")
 @pytest.mark.parametrize("view", VIEWS)
 @settings(max_examples=12)
 @given(
@@ -62,6 +89,7 @@ def sample_ids(batches):
     st.integers(1, 4),
 )
 def test_each_sample_once_through_changes_of_cluster(view, lengths, compression, stops, last_ranks):
+    assume(view != "cache" or min(lengths, default=10) < 10)
     with tempfile.TemporaryDirectory() as folder:
         batches = VIEWS[view](ttr.TFRecordDataset(written(folder, lengths, compression), SPEC))
         expected = sample_ids(batches)

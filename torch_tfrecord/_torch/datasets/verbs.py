@@ -11,6 +11,7 @@ from ..._engine.plan.plan import Plan
 from ..._engine.plan.stages import AsTuple, Filter, FlatMap, WithIds
 from ..._order.dealing import Remainder
 from ..._order.shard import Shard
+from ..._views import verbs as views
 from .description import sample_of
 
 if TYPE_CHECKING:
@@ -79,13 +80,15 @@ class Verbs(Generic[Sample, Same, Changed]):
         """
         return self._same_kind(building.skip(self._current_plan(), count))
 
-    def split(self, sizes: Sequence[float], *, seed: int = 0) -> list[Same]:
+    def split(self, sizes: Sequence[float], *, by: str | int | None = None, seed: int = 0) -> list[Same]:
         """Disjoint random parts, which are the same in every epoch and on every rank.
 
         No stored record is in two parts, so split before making windows or repeating records.
 
         Args:
             sizes: Counts that add up to `num_records`, or fractions that add up to 1.
+            by: A field, as for `column`, such as a patient's id. Records with one value of it stay together,
+                and in the same part when data is added. `sizes` are then fractions, and approximate.
             seed: Decides which record goes to which part.
 
         Example:
@@ -93,7 +96,9 @@ class Verbs(Generic[Sample, Same, Changed]):
             >>> train.num_records, validation.num_records
             (90, 10)
         """
-        return [self._same_kind(plan) for plan in building.split(self._current_plan(), sizes, seed)]
+        plan = self._current_plan()
+        parts = building.split(plan, sizes, seed) if by is None else views.split_by(plan, sizes, by, seed)
+        return list(map(self._same_kind, parts))
 
     def shuffle(
         self, buffer_size: int | None = None, *, seed: int | None = None

@@ -1,16 +1,19 @@
 """The methods that look at whole fields, or make samples that are not one record each."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from ..._order.buckets import BatchLimits
+from ..._schema.spec import Features
+from ..._storage.paths import PathLike, StorageOptions
 from ..._views import verbs as views
 from .verbs import Changed, Same, Sample, Verbs
 
 if TYPE_CHECKING:
-    from .datasets import IterableDataset
+    from .datasets import IterableDataset, MapDataset
 
 Offsets = Iterable[int] | int | Literal["first", "last", "future"] | None
 
@@ -22,9 +25,9 @@ class ViewVerbs(Verbs[Sample, Same, Changed]):
         """A field's values: a NumPy array with a row for each record, or a `Ragged` for a sequence.
 
         It is whole and the same on every rank, in unshuffled order, so it lines up with `select` and with
-        samplers. It holds what is stored, whatever a `map` makes of that. Text comes as an array of objects.
-        The first call scans the files, and later ones use the cache. With `on_error="skip"`, a bad record has
-        a row of zeros, or an empty one.
+        samplers. It holds what is stored, whatever a `map` makes of that. Text is held as its bytes, and
+        acts as a read-only array of objects. The first call scans the files, and later ones use the cache.
+        With `on_error="skip"`, a bad record has a row of zeros, or an empty one.
 
         Args:
             name: A field, as "a/b" if it is nested, or a stored feature that the spec leaves out. For samples
@@ -63,6 +66,75 @@ class ViewVerbs(Verbs[Sample, Same, Changed]):
             ['label']
         """
         return self._same_kind(views.with_features(self._current_plan(), features))
+
+    def with_columns(self, columns: Any) -> Changed:
+        """The same records with more fields, or with others in the place of stored ones. No file is written.
+
+        Views, `column` and `split` treat the new fields as stored ones, and a state notices other values.
+
+        Args:
+            columns: A dict from a name to an array, `Ragged` or list with a row for each record, lined up as
+                `column` is. The values are copied, and workers map large ones. A name such as "steps/target"
+                goes into that group. Or a map-style dataset of as many dicts, such as a `cache`.
+
+        Example:
+            >>> dataset = ttr.TFRecordMapDataset("data.tfrecord", ["id"])
+            >>> dataset.with_columns({"weight": 1 / (1 + dataset.column("label"))})[3]
+            {'id': tensor(3), 'weight': tensor(0.2500, dtype=torch.float64)}
+        """
+        from .datasets import plan_of
+
+        if hasattr(columns, "keys"):  # A pandas table too.
+            added = {name: columns[name] for name in columns}
+        elif isinstance(columns, Verbs) or (
+            hasattr(columns, "__getitem__") and not hasattr(columns, "__array__")
+        ):
+            added = plan_of(columns)
+        else:
+            raise TypeError(
+                f"with_columns takes a dataset, or maps names to arrays; found {type(columns).__name__}"
+            )
+        return self._same_kind(views.with_columns(self._current_plan(), added))
+
+    def cache(
+        self,
+        path: PathLike,
+        features: Features | None = None,
+        *,
+        num_workers: int = 0,
+        executor: Executor | None = None,
+        storage_options: StorageOptions = None,
+    ) -> "MapDataset[Any]":
+        """Runs the pipeline once, stores its samples, and gives a map-style dataset of them.
+
+        It may follow `map`, `filter`, `flat_map`, a view or `batch`, whose batches are stored row by row.
+        Samples keep their order, fields, dtypes and shapes. Python's ints become int64, and its floats
+        float32. A pipeline that is endless, shuffled, mixed or random is refused.
+
+        A later call computes only a few dozen samples, to compare them. It raises `ValueError` if the files,
+        the selection or a function differ. After a kill it goes on from the shards that were finished. Ranks
+        that call it together share the work, and each gets the whole dataset.
+
+        Args:
+            path: A folder or URL, for ordinary TFRecord shards and their receipt.
+            features: Specs for the fields that are to be stored otherwise, such as
+                `RawFeature((-1,), "uint16")` for tokens.
+            num_workers: How many processes compute shards.
+            executor: In place of `num_workers`: any `concurrent.futures` executor, such as a Dask client's.
+            storage_options: Passed to fsspec, for a URL.
+
+        Example:
+            >>> words = ttr.TFRecordDataset("data.tfrecord").batch(50)
+            >>> letters = words.map(lambda batch: {"ids": list(map(list, batch["word"]))}).cache("letters")
+            >>> len(letters), letters[1], len(letters.pack({"ids": 8}))
+            (100, {'ids': tensor([119,  49])}, 25)
+        """
+        from ..cache import cached
+        from .datasets import MapDataset
+
+        return MapDataset(
+            cached(self._current_plan(), path, features, num_workers, executor, storage_options)
+        )
 
     def windows(
         self,

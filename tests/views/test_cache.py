@@ -1,0 +1,397 @@
+"""`cache`."""
+
+import json
+import multiprocessing
+import os
+import random
+import shutil
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support import ID, ids_of, write_ids
+from view_support import TOKENS, samples, write_shards
+
+import torch_tfrecord as ttr
+
+TEXT = {"text": ttr.FixedLenFeature((), "str")}
+
+
+def texts(folder, count=200, **options):
+    write_shards(folder, [{"text": "ab" * (n % 7) + str(n)} for n in range(count)], TEXT, **options)
+    return ttr.TFRecordDataset(folder, TEXT)
+
+
+def tokenise(batch, shift=0):
+    return {"tokens": [[ord(letter) + shift for letter in text] for text in batch["text"]]}
+
+
+def squared(sample, log=None):
+    if log:
+        with open(log, "a") as stream:
+            print(os.getpid(), int(sample["id"]), file=stream)
+    return {"id": sample["id"], "square": int(sample["id"]) ** 2}
+
+
+def numbers(folder, count=640):
+    folder.mkdir()
+    return ttr.TFRecordDataset(write_ids(folder, count), ID)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).glob("part-*")}
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_text_is_tokenised_once_and_then_packed(tmp_path, compression):
+    pipeline = texts(tmp_path / "text", compression=compression).batch(16).map(tokenise)
+    expected = [tokens for batch in pipeline for tokens in batch["tokens"]]
+    cached = pipeline.cache(tmp_path / "tokens")
+    assert isinstance(cached, ttr.MapDataset) and cached.features == TOKENS
+    assert [cached[n]["tokens"].tolist() for n in range(len(cached))] == expected
+    assert [each["tokens"] for each in samples(ttr.TFRecordDataset(tmp_path / "tokens"))] == expected
+    packs = samples(cached.pack({"tokens": 32}, method="concat", seed=None))
+    assert [token for pack in packs for token in pack["tokens"] if token] == [
+        token for tokens in expected for token in tokens
+    ]
+    narrow = pipeline.cache(tmp_path / "narrow", {"tokens": ttr.RawFeature((-1,), "uint16")})
+    assert narrow[7]["tokens"].dtype == torch.uint16 and samples(narrow) == samples(cached)
+
+
+def varied(sample):
+    n = int(sample["id"])
+    return {
+        "int": n,
+        "float": n / 2,
+        "flag": n % 2 == 0,
+        "ints": list(range(n % 3)),
+        "floats": [n, 0.5],
+        "late": [1.5] * (n > 190),
+        "text": f"é{n}",
+        "bytes": b"\xff\0" * n,
+        "words": ["a"] * (n % 2),
+        "sentences": [[n] * size for size in range(n % 4)],
+        "pairs": [[n, n]] * (n % 3),
+        "group": {"double": np.float64(n / 3), "half": torch.full((2,), n, dtype=torch.bfloat16)},
+        "picture": torch.full((3, 1 + n % 2, 2 + n % 3), n, dtype=torch.uint8),
+        "steps": np.full((n % 4, 2), n, np.int16),
+        "rare": np.zeros(2 + (n == 101), np.float32),
+    }
+
+
+def test_samples_keep_their_fields_dtypes_and_shapes(tmp_path, engine):
+    pipeline = numbers(tmp_path / "ids", 200).map(varied)
+    for _ in range(2):
+        cached = pipeline.cache(tmp_path / "cache")
+        assert samples(cached) == samples(pipeline)
+    sample = cached[5]
+    assert list(sample) == list(varied({"id": 5}))
+    assert {
+        name: str(value.dtype)[6:]
+        for name, value in (sample | sample["group"]).items()
+        if hasattr(value, "dtype")
+    } == {
+        **dict.fromkeys(["int", "ints", "sentences", "pairs"], "int64"),
+        **dict.fromkeys(["float", "floats", "late", "rare"], "float32"),
+        **{"flag": "bool", "double": "float64", "half": "bfloat16", "picture": "uint8", "steps": "int16"},
+    }
+    batch = next(iter(cached.batch(2)))
+    assert batch["floats"].shape == (2, 2) and isinstance(batch["rare"], ttr.Ragged)
+
+
+def test_fields_keep_their_padding_and_images_stay_images(tmp_path):
+    features = {"image": ttr.ImageFeature(4), "tokens": ttr.VarLenFeature("int64", pad=-1)}
+    records = [{"image": torch.full((3, 4, 4), 51, dtype=torch.uint8), "tokens": [1] * n} for n in range(4)]
+    dataset = ttr.TFRecordDataset(write_shards(tmp_path / "data", records, features), features).as_tuple()
+    collate = ttr.Collate("NHWC", scale=1 / 255)
+    cached = dataset.cache(tmp_path / "cache")
+    assert samples(cached.batch(4, collate_fn=collate)) == samples(dataset.batch(4, collate_fn=collate))
+
+
+PIPELINES = {
+    "filter": lambda ds: ds.filter(lambda sample: sample["id"] % 3 == 0),
+    "filter and batch": lambda ds: ds.filter(lambda sample: sample["id"] % 3 == 0).batch(4),
+    "filter and drop_last": lambda ds: ds.filter(lambda sample: sample["id"] % 3 == 0).batch(
+        4, drop_last=True
+    ),
+    "filter and take": lambda ds: ds.filter(lambda sample: sample["id"] % 3 == 0).skip(2).take(20),
+    "flat_map": lambda ds: ds.flat_map(lambda sample: [sample] * int(sample["id"] % 3)),
+    "unbatched": lambda ds: ds.batch(7).flat_map(lambda batch: [{"id": batch["id"].sum()}]),
+    "drop_last": lambda ds: ds.batch(7, drop_last=True).map(
+        lambda batch: {"id": batch["id"].view(7).flip(0)}
+    ),
+    "repeat": lambda ds: ds.skip(90).repeat(2).batch(3).take(5),
+    "split": lambda ds: ttr.concatenate(ds.split([0.3, 0.7])),
+    "windows": lambda ds: ds.with_features(ID | TOKENS).windows({"tokens": [0, 1]}),
+    "buckets": lambda ds: ds.batch_by_length("tokens", size=8),
+}
+
+
+@pytest.mark.parametrize("name", PIPELINES)
+def test_it_holds_what_a_loop_gives(tmp_path, name):
+    write_shards(tmp_path / "data", [{"id": n, "tokens": [n] * (n % 3)} for n in range(100)], ID | TOKENS)
+    pipeline = PIPELINES[name](ttr.TFRecordDataset(tmp_path / "data", ID))
+    assert (
+        ids_of(pipeline.cache(tmp_path / "cache"))
+        == ids_of(pipeline)
+        == ids_of(pipeline.cache(tmp_path / "cache"))
+    )
+
+
+def test_a_later_call_computes_only_a_few_dozen_samples(tmp_path):
+    pipeline = numbers(tmp_path / "ids", 2000).map(partial(squared, log=tmp_path / "log"))
+    pipeline.cache(tmp_path / "cache")
+    (tmp_path / "log").unlink()
+    before = {path: path.stat().st_mtime_ns for path in (tmp_path / "cache").iterdir()}
+    assert len(pipeline.cache(tmp_path / "cache")) == 2000
+    seen = [int(line.split()[1]) for line in (tmp_path / "log").read_text().splitlines()]
+    assert len(seen) <= 64 and min(seen) < 100 and max(seen) > 1900
+    assert before == {path: path.stat().st_mtime_ns for path in (tmp_path / "cache").iterdir()}
+
+
+def chunked(batch, shift=0):
+    """It gives no row for a few records, as a map that joins texts and cuts them into long rows does."""
+    ids = (batch["id"] + shift).tolist()
+    return {"ids": [ids[start : start + 50] for start in range(0, len(ids) - 49, 50)]}
+
+
+def is_rare(sample):
+    return sample["id"] % 307 == 300
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "cause"),
+    [
+        (
+            lambda ds: ds.map(squared),
+            lambda ds: ds.map(lambda each: squared(each) | {"square": 0}),
+            "function",
+        ),
+        (lambda ds: ds.map(squared), lambda ds: ds, "function"),
+        (lambda ds: ds, lambda ds: ds.map(lambda each: {"id": each["id"].clamp(max=600)}), "function"),
+        (lambda ds: ds, lambda ds: ds.map(lambda each: {"id": each["id"].int()}), "function"),
+        (
+            lambda ds: ds.map(lambda each: {"x": each["id"] / 3}),
+            lambda ds: ds.map(lambda each: {"x": each["id"] / 3.001}),
+            "function",
+        ),
+        (lambda ds: ds.filter(lambda each: each["id"] < 300), lambda ds: ds.filter(is_rare), "function"),
+        (lambda ds: ds.filter(is_rare), lambda ds: ds.filter(is_rare).map(squared), "function"),
+        (
+            lambda ds: ds.batch(100).map(chunked),
+            lambda ds: ds.batch(100).map(partial(chunked, shift=1)),
+            "function",
+        ),
+        (lambda ds: ds.skip(1), lambda ds: ds.skip(2), "other files or records"),
+        (lambda ds: ds.filter(bool).take(5), lambda ds: ds.filter(bool).take(6), "other arguments"),
+        (
+            lambda ds: ds.with_columns({"x": np.zeros(640)}),
+            lambda ds: ds.with_columns({"x": np.arange(640.0) == 333}),
+            "other files or records",
+        ),
+        (
+            lambda ds: ttr.from_tensor_slices({"x": np.zeros(5000, bool)}),
+            lambda ds: ttr.from_tensor_slices({"x": np.arange(5000) == 333}),
+            "other files or records",
+        ),
+    ],
+)
+def test_a_stale_result_is_never_served(tmp_path, first, second, cause):
+    dataset = numbers(tmp_path / "ids")
+    count = len(first(dataset).cache(tmp_path / "cache"))
+    for _ in "finished", "killed before its receipt":
+        with pytest.raises(ValueError, match=f"{cause}.*delete that folder, or name another"):
+            second(dataset).cache(tmp_path / "cache")
+        (tmp_path / "cache" / "cache.json").unlink(missing_ok=True)
+    assert len(first(dataset).cache(tmp_path / "cache")) == count
+
+
+def test_floats_may_differ_in_their_last_bits(tmp_path):
+    dataset = numbers(tmp_path / "ids", 40)
+    for factor in 1, 1 + 2e-7:
+        scaled = dataset.map(lambda each, factor=factor: {"x": torch.arange(99) / 7 * each["id"] * factor})
+        assert len(scaled.cache(tmp_path / "cache")) == 40
+
+
+def test_an_edit_of_the_same_size_is_noticed_and_a_copy_is_not(tmp_path):
+    def cached(labels, folder):
+        if labels is not None:
+            write_shards(folder, [{"id": label, "more": bytes(100)} for label in labels], shards=1)
+        return ttr.TFRecordDataset(folder, ID).cache(tmp_path / "cache")
+
+    labels = np.arange(1000) % 10
+    cached(labels.tolist(), tmp_path / "data")
+    assert len(cached(None, shutil.copytree(tmp_path / "data", tmp_path / "copy"))) == 1000
+    labels[555] = 9
+    with pytest.raises(ValueError, match="files that have changed"):
+        cached(labels.tolist(), tmp_path / "data")
+
+
+RANDOM = {"image": ttr.RawImageFeature((1, 1, 1), key="noise", flip=True)}
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda ds: ds.repeat(), ValueError, "has no end; call repeat on the result"),
+        (lambda ds: ds.shuffle().take(5), ValueError, "is shuffled; call shuffle on the result"),
+        (lambda ds: ds.filter(bool).shuffle(9), ValueError, "is shuffled"),
+        (lambda ds: ttr.concatenate([ds.shuffle()]), ValueError, "is shuffled"),
+        (lambda ds: ttr.mix([ds, ds], [1, 1]), ValueError, "is a mixture; cache each dataset"),
+        (lambda ds: ds.map(lambda each, rng: each, rng=True), ValueError, r"map\(rng=True\); call that on"),
+        (lambda ds: ds.with_features(RANDOM), ValueError, "crops, flips or windows at random; draw them"),
+        (lambda ds: ds.shard(0, 2), ValueError, "one rank's share; call shard on the result"),
+        (lambda ds: ds.map(lambda each: {"x": random.random()}), ValueError, "leave random draws"),
+        (lambda ds: ds.filter(lambda each: False), ValueError, "no samples"),
+        (lambda ds: ds.map(lambda each: each["id"]), TypeError, "dicts or tuples, found Tensor"),
+        (lambda ds: ds.map(lambda each: {"x": None}), ttr.FeatureError, "'x'.*NoneType.*features="),
+        (lambda ds: ds.batch(4).map(lambda each: each | {"x": 1}), ValueError, "a value for each row"),
+        (
+            lambda ds: ds.map(lambda each: {"x": each["id"].float() if each["id"] == 77 else each["id"]}),
+            ttr.FeatureError,
+            "'x'.*float32.*features=",
+        ),
+        (
+            lambda ds: ds.map(lambda each: each | ({"x": 1} if each["id"] == 77 else {})),
+            ttr.FeatureError,
+            "'x'",
+        ),
+    ],
+)
+def test_what_cannot_be_cached_is_refused_with_a_remedy(tmp_path, call, error, message):
+    with pytest.raises(error, match=message):
+        call(numbers(tmp_path / "ids")).cache(tmp_path / "cache")
+    assert not (tmp_path / "cache" / "cache.json").exists()
+
+
+def test_bad_arguments_and_folders_are_refused(tmp_path):
+    dataset, folder = numbers(tmp_path / "ids", 40), tmp_path / "cache"
+    with pytest.raises(ValueError, match="holds 'part-00000', which is no part of this cache"):
+        dataset.cache(tmp_path / "ids")
+    with pytest.raises(ValueError, match=r"features names \['x'\]"):
+        dataset.cache(folder, {"x": ttr.VarLenFeature("int64")})
+    with ThreadPoolExecutor() as executor, pytest.raises(ValueError, match="not both"):
+        dataset.cache(folder, num_workers=1, executor=executor)
+    dataset.cache(folder)
+    receipt = json.loads((folder / "cache.json").read_text())
+    for content, message in [
+        ("{", "no sound receipt"),
+        (json.dumps(receipt | {"shards": {"../ids/part-00000": 40}}), "no sound receipt"),
+        (
+            json.dumps(receipt | {"shards": dict.fromkeys(receipt["shards"], 1)}),
+            "40 records where its receipt",
+        ),
+        (json.dumps(receipt | {"version": 2}), "later release"),
+    ]:
+        (folder / "cache.json").write_text(content)
+        with pytest.raises(ValueError, match=message):
+            dataset.cache(folder)
+
+
+def test_a_lost_shard_is_computed_again(tmp_path):
+    pipeline = numbers(tmp_path / "ids", 64).map(squared)
+    pipeline.cache(tmp_path / "cache")
+    whole = contents(tmp_path / "cache")
+    (tmp_path / "cache" / min(whole)).unlink()
+    assert len(pipeline.cache(tmp_path / "cache")) == 64 and contents(tmp_path / "cache") == whole
+
+
+def in_processes(function, count):
+    processes = [multiprocessing.get_context("fork").Process(target=function, args=[n]) for n in range(count)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join(60)
+    return [process.exitcode for process in processes]
+
+
+forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+
+
+@pytest.mark.slow
+@forks
+def test_it_resumes_after_a_kill_and_the_rest_never_reads_as_whole(tmp_path):
+    dataset, folder = numbers(tmp_path / "ids", 3200), tmp_path / "cache"
+
+    def dying(sample):
+        if sample["id"] == 2450:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return squared(sample)
+
+    assert in_processes(lambda _: dataset.map(dying).cache(folder), 1) == [-signal.SIGKILL]
+    assert len(contents(folder)) == 24
+    with pytest.raises((ValueError, ttr.TFRecordError, FileNotFoundError), match="of-00032"):
+        ttr.TFRecordDataset(folder)
+    cached = dataset.map(partial(squared, log=tmp_path / "log")).cache(folder)
+    assert 800 < len((tmp_path / "log").read_text().splitlines()) < 1100
+    assert cached.column("square").tolist() == [n * n for n in range(3200)]
+    assert not [
+        path for path in folder.iterdir() if path.suffix != ".json" and path.name not in contents(folder)
+    ]
+
+
+@pytest.mark.slow
+@forks
+@pytest.mark.parametrize("are_ranks", [False, True])
+def test_processes_that_call_it_together_share_the_work(tmp_path, are_ranks):
+    pipeline = numbers(tmp_path / "ids", 6400).map(partial(squared, log=tmp_path / "log"))
+    start = multiprocessing.get_context("fork").Barrier(2)
+
+    def work(rank):
+        if are_ranks:
+            torch.distributed.init_process_group("gloo", f"file://{tmp_path}/group", rank=rank, world_size=2)
+        start.wait()
+        cached = pipeline.cache(tmp_path / "cache")
+        assert ids_of(cached.batch(640).shard(0, 1)) == list(range(6400))
+        if are_ranks and rank == 0:  # A rank that calls it alone does all of it.
+            assert len(numbers(tmp_path / "few", 64).cache(tmp_path / "alone")) == 64
+        start.wait()
+
+    assert in_processes(work, 2) == [0, 0]
+    workers = [line.split()[0] for line in (tmp_path / "log").read_text().splitlines()]
+    assert len(workers) < 7400 and min(map(workers.count, set(workers))) > 300
+
+
+@pytest.mark.slow
+def test_workers_and_executors_write_the_same_bytes(tmp_path):
+    pipeline = texts(tmp_path / "text").batch(8).map(tokenise)
+    pipeline.cache(tmp_path / "alone")
+    state = torch.get_rng_state()
+    pipeline.cache(tmp_path / "workers", num_workers=2)
+    with ThreadPoolExecutor(3) as executor:
+        pipeline.cache(tmp_path / "threads", executor=executor)
+    assert contents(tmp_path / "alone") == contents(tmp_path / "workers") == contents(tmp_path / "threads")
+    assert torch.equal(state, torch.get_rng_state())
+
+
+@pytest.mark.slow
+def test_on_a_dask_cluster(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    weights = np.arange(100 * 4096, dtype=np.float32).reshape(100, -1)  # Large enough to be mapped.
+    dataset = numbers(tmp_path / "ids", 100).with_columns({"weights": weights})
+    pipeline = dataset.map(lambda each: {"id": each["id"], "weight": each["weights"][0]})
+    with distributed.LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}, local_directory=str(tmp_path / "dask"),
+        env={"TORCH_TFRECORD_CACHE": str(tmp_path / "their-cache")},
+    ) as cluster, distributed.Client(cluster) as client:  # fmt: skip
+        cached = pipeline.cache(tmp_path / "cache", executor=client.get_executor())
+    assert samples(cached) == samples(pipeline)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::torch_tfrecord.TFRecordWarning")
+def test_two_processes_into_a_bucket(tmp_path, make_store):
+    store = make_store("s3")
+    pipeline = texts(tmp_path / "text", 100).batch(10).map(tokenise)
+    cache = partial(pipeline.cache, f"{store.url}/tokens", storage_options=store.options)
+    (other := multiprocessing.get_context("fork").Process(target=lambda: samples(cache()))).start()
+    found = samples(cache())
+    other.join(60)
+    assert other.exitcode == 0 and found == samples(pipeline.cache(tmp_path / "local")) == samples(cache())
+    with pytest.raises(ValueError, match="function has changed"):
+        pipeline.map(lambda batch: {}).cache(f"{store.url}/tokens", storage_options=store.options)
