@@ -63,7 +63,7 @@ def test_boxes_in_pixels_and_in_one_list(tmp_path):
 @pytest.mark.parametrize("folder", ["detection-raccoon", "boxes-datumaro"])
 def test_public_detection_data(corpus, folder):
     dataset, _ = loaded(corpus / folder)
-    stored = ttr.TFRecordDataset(corpus / folder)
+    stored = ttr.TFRecordDataset(dataset.files)
     for sample, plain in zip(dataset, stored, strict=True):
         height, width = sample["image/encoded"].shape[1:]
         sides = torch.stack(

@@ -141,31 +141,30 @@ class Workspace:
 
 
 class Draft:
-    """The coming content of `path`, with the permissions `mode`, or else the usual ones."""
+    """The coming content of `path`, with the permissions `mode`, or else the usual ones.
 
-    def __init__(self, path: str, workspace: Workspace, mode: int | None = None) -> None:
+    With `sidecar_of`, it has none that the data there lacks. Data at a URL counts as private.
+    """
+
+    def __init__(
+        self, path: str, workspace: Workspace, mode: int | None = None, sidecar_of: str | None = None
+    ) -> None:
         self.name, self._is_remote = workspace.new_name(), is_url(path)
         if self._is_remote:
             mode = 0o600
         else:
             os.makedirs(os.path.dirname(path), exist_ok=True)
         self._workspace = workspace
-        self._file = _OwnFile(self.name, 0o666 if mode is None else mode)
+        data = os.stat(sidecar_of) if sidecar_of and not is_url(sidecar_of) else None
+        most = 0o600 | data.st_mode & 0o066 if data else 0o600 if sidecar_of else 0o666
+        self._file = _OwnFile(self.name, most if mode is None else mode)
+        if data and (own := os.fstat(self._file.fileno())).st_gid != data.st_gid:
+            # The members of another group may only do what the data allows everyone.
+            mode = own.st_mode & (0o707 | (data.st_mode & 0o007) << 3)
         self.stream = io.BufferedWriter(self._file, 1 << 18)
         if mode is not None:
             with suppress(OSError):  # Some file systems have no modes.
                 os.chmod(self.name, mode)  # The umask may have cleared bits.
-
-    def hide_like(self, data: str) -> None:
-        """Takes away the permissions that the file at `data` lacks. A URL counts as private."""
-        own, allowed = os.stat(self.name), 0o700
-        if not is_url(data):
-            other = os.stat(data)
-            # The members of another group may only do what the data allows everyone.
-            group = other.st_mode & 0o070 if other.st_gid == own.st_gid else (other.st_mode & 0o007) << 3
-            allowed |= group | other.st_mode & 0o007
-        with suppress(OSError):
-            os.chmod(self.name, own.st_mode & allowed)
 
     def finish(self) -> None:
         self.stream.flush()

@@ -116,13 +116,11 @@ class Storage:
 
         Several writers may have one path, and the last wins. A `Claim` prevents that.
         """
+        mode = mode_of(path) or self.mode
         with (
             Workspace(path, self.work_folder) as workspace,
-            closing(Draft(path, workspace, None if sidecar_of else mode_of(path) or self.mode)) as draft,
+            closing(Draft(path, workspace, None if sidecar_of else mode, sidecar_of)) as draft,
         ):
-            if sidecar_of:
-                mode_of(path)
-                draft.hide_like(sidecar_of)
             with full_disk_reported(workspace.folder if is_url(path) else path):
                 yield draft.stream
                 draft.finish()

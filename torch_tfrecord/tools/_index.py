@@ -1,7 +1,7 @@
-"""Indexes files ahead of their first use."""
+"""Indexes and scans files ahead of their first use."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
@@ -11,20 +11,27 @@ import numpy as np
 
 from .._base.faults import RowFault, warn
 from .._base.limits import DEFAULT_LIMITS, Limits
+from .._formats.container import Container
 from .._formats.format import Index, Progress
 from .._formats.index_files import encode_sidecar
 from .._formats.opening import indexer_for, open_records
 from .._media.images import image_format
 from .._media.images.seek_points import SEEK_SUFFIX, encode_seek_sidecar
-from .._schema.spec import Features
+from .._schema.infer import survey
+from .._schema.spec import Features, Spec
+from .._storage.array_file import Arrays
 from .._storage.files import File
 from .._storage.names import without_secrets
 from .._storage.paths import PathLike, Paths, StorageOptions, warn_of_unused_options
 from .._storage.places import Storage, resolved
-from ..errors import TFRecordError
+from .._views.fields import fields_of
+from .._views.scan import SIDECAR_SUFFIX, FileScan
+from .._views.scan import encode_sidecar as encode_scan_sidecar
+from .._views.scan_batch import small_among
+from .._views.scan_requests import Key, Wanted, merged
+from ..errors import FeatureError, TFRecordError
 from ._examples import parse_example
 from ._kinds import identify
-from ._scan import scan_files
 from ._work import Workers, without_damaged
 
 _SEEK_BATCH_BYTES = 4 << 20
@@ -97,7 +104,7 @@ def index(
             done[number] = replace(done[number], seek_sidecar=path and without_secrets(path))
     if not fields:
         return done
-    paths = scan_files(shards, fields, stems, workers, storage, limits)
+    paths = _scan_files(shards, fields, stems, workers, storage, limits)
     return [replace(entry, scan_sidecar=path and without_secrets(path)) for entry, path in zip(done, paths)]
 
 
@@ -154,3 +161,63 @@ def _write_seek_points(file: File, storage: Storage, limits: Limits, progress: P
     with storage.writing(path := resolved(file.address) + SEEK_SUFFIX, sidecar_of=file.name) as stream:
         stream.write(content)
     return path
+
+
+def _scan_files(
+    files: Sequence[File],
+    fields: Sequence[str] | Features,
+    stems: Sequence[str | None],
+    workers: Workers,
+    storage: Storage,
+    limits: Limits,
+) -> list[str | None]:
+    """The sidecars that were written. A stem is the path of one, less its suffix."""
+    with closing(open_records(files, limits)) as store:
+        requests = merged(list(_requests(store, fields)))
+    paths = [stem and stem + SIDECAR_SUFFIX for stem in stems]
+    tasks = (partial(_scan_file, file, requests, path, storage, limits) for file, path in zip(files, paths))
+    for number, arrays in without_damaged(workers.run("Scanning", tasks, [file.size for file in files], "B")):
+        scan = FileScan(store, number, lenient=False)
+        if scan.lacks(requests):  # The worker may have been on another machine.
+            scan.keep(arrays)
+    return paths
+
+
+def _requests(store: Container, fields: Sequence[str] | Features) -> Iterator[Wanted]:
+    """All that a view may ask about these fields, except for values that would be a copy of the data."""
+    found = fields_of(fields if isinstance(fields, Mapping) else _inferred(store, fields))
+    keys = [Key(slot.key, slot.is_list, True, slot.kind) for field in found for slot in field.slots]
+    ids = store.sample_ids(256, 8 << 20)
+    try:
+        small = set(small_among(keys, store.frames(ids, remember=False), store.record_bytes))
+    except RowFault as fault:
+        raise fault.located(store.locate(int(ids[fault.row]))) from None
+    yield from (field.axis.counted for field in found)
+    yield from (key for field in found for key, _ in field.part().piece_requests() if key.is_raw)
+    yield from (key if key in small else replace(key, values=None) for key in keys)
+
+
+def _inferred(store: Container, names: Sequence[str]) -> dict[str, Spec]:
+    stored = survey(store).features()
+    chosen: dict[str, Spec] = {}
+    for name in [names] if isinstance(names, str) else names:
+        if not (found := {key: spec for key, spec in stored.items() if f"{key}/".startswith(f"{name}/")}):
+            raise FeatureError(f"expected a feature or a group named {name!r}, found only {list(stored)}")
+        chosen |= found
+    return chosen
+
+
+def _scan_file(
+    file: File, requests: list[Wanted], path: str | None, storage: Storage, limits: Limits, progress: Progress
+) -> Arrays | TFRecordError:
+    try:
+        with closing(open_records([file], limits)) as store:
+            scan = FileScan(store, 0, lenient=False)
+            scan.complete(requests, 1, progress)
+    except TFRecordError as error:
+        return error
+    arrays = scan.arrays(requests)
+    if path:
+        with storage.writing(path, sidecar_of=file.name) as stream:
+            stream.write(encode_scan_sidecar(file, len(scan.ids), arrays))
+    return arrays

@@ -139,7 +139,7 @@ class Sampled:
         name = keys[0] if len(keys) == 1 else keys[0].removesuffix(_SIDES[0]).rstrip("/_") or "boxes"
         if any(per_box(key) != 4 // len(keys) for key in keys) or (name in specs and name not in keys):
             return specs
-        specs, rows = {key: spec for key, spec in specs.items() if key not in keys}, {}
+        specs, rows = {key: spec for key, spec in specs.items() if key not in keys}, dict[str, Spec]()
         y, x, visibility = (f"{prefix}keypoint/{part}" for part in ("y", "x", "visibility"))
         if (points := per_box(y)) and per_box(x) == points and self._is_numbers(y) and self._is_numbers(x):
             shown = visibility if per_box(visibility) == points and self._is_numbers(visibility) else None

@@ -5,7 +5,7 @@ import os
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -81,7 +81,7 @@ class ImageSource(Source):
         return self.files[record_id].name
 
 
-def _payloads(images: list[tuple[str, File, str | None]], numbers: Numbers) -> Iterator[bytes]:
+def _payloads(images: list[tuple[str, File, str | None]], numbers: Mapping[str, int]) -> Iterator[bytes]:
     for name, file, folder in images:
         sample = {"image": file.read(0, file.size), "filename": os.fsencode(name)}
         labels = {} if folder is None else {"label": numbers[folder], "label_name": os.fsencode(folder)}

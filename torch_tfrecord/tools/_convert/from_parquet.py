@@ -102,9 +102,8 @@ def _partitions(found: Found, files: Sequence[File]) -> list[dict[str, pa.Scalar
         fixed = re.split(r"[*?[]", path)[0] if selection.kind == "glob" else path
         roots.append(fixed.split("/")[: None if selection.kind == "folder" else -1])
     depth = shared_length([*roots, *folders])
-    texts = [
-        dict(map(unquote, part.split("=", 1)) for part in each[depth:] if "=" in part) for each in folders
-    ]
+    pairs = ([part.partition("=") for part in each[depth:] if "=" in part] for each in folders)
+    texts = [{unquote(key): unquote(value) for key, _, value in each} for each in pairs]
     columns = {}
     for key in dict.fromkeys(key for each in texts for key in each):
         values = [each.get(key) for each in texts]
