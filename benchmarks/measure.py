@@ -153,6 +153,16 @@ def first_epoch(trial: Trial) -> Json:
     return {"value": _median_rate(once, trial.seconds)} | _verify(trial)
 
 
+def many_threads(trial: Trial) -> Json:
+    """For the share of time under the GIL with the tasks of a large machine. The rate is only rough."""
+    sizes = _sizes(trial.start(), trial.workload)
+    next(sizes)
+    _consume(sizes, 2 * trial.seconds)
+    with gil.sampling() as ticks:
+        samples, elapsed = _consume(sizes, 4 * trial.seconds)
+    return {"value": samples / elapsed} | ticks
+
+
 def cold(trial: Trial) -> Json:
     """Samples a second over the whole first epoch, with the files evicted from the page cache."""
     from_disk = []

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from .workloads import WORKLOADS
+from .workloads import MANY_THREADS, WORKLOADS
 
 
 @dataclass(frozen=True)
@@ -142,6 +142,7 @@ SECTIONS = {
     ),
     "write": Section({"write-small": 3, "write-tabular": 3}, ("write-spec", "write-plain"), ("write-tf",)),
     "write-dataset": Section({"write-png": 1.7}, ("write-two",), ("write-one",)),
+    "threads": Section(dict.fromkeys(MANY_THREADS), _LOADER, ()),
     "startup": Section({"startup": None}, ("loader", "unindexed"), (), (*_BOTH, "tfrecord0")),
 }
 

@@ -34,6 +34,7 @@ class Workload:
     busy: float = 0  # Seconds of Python that the consumer runs for each batch.
     cached: bool = False  # The time to the first batch is reported, so ours first fills its cache.
     earlier_epochs: int = 0  # Ours reads these first, in which it notes the seek points of JPEGs.
+    threads: int = 0  # Ours reads without end on this many threads, whatever the cores.
     name: str = ""
 
 
@@ -284,6 +285,13 @@ WORKLOADS = {
         _small, about="From the start of a process to a batch of `small`", mode="startup", cached=True
     ),
 }
+MANY_THREADS = {
+    f"{name}-32-threads": replace(
+        WORKLOADS[name], about=f"`{name}` without end, on 32 threads", mode="many_threads", threads=32
+    )
+    for name in ("imagenet", "jpeg-32", "png", "windows")
+}
+WORKLOADS |= MANY_THREADS
 
 
 def locate(name: str, root: str | Path, scale: float = 1) -> Workload:

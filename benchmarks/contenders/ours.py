@@ -46,6 +46,8 @@ def _load(
     threads: int | None = None,
 ) -> Epoch:
     dataset, size = then(dataset.shuffle(buffer, seed=0)), workload.batch_size
+    if workload.threads:
+        dataset, threads = dataset.repeat(), workload.threads
     if collate is None:
         has_images = any(shape[-1:] == (3,) for shape, _ in workload.fields.values())
         collate = ttr.collate_nhwc if has_images else ttr.Collate()

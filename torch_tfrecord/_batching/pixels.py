@@ -83,7 +83,7 @@ class PixelFormat(Picklable):
             return torch.from_numpy(stored)
         if self.has_arithmetic:
             self._require_range(parts[0])
-            multiply, add = self._coefficients(channels, np.float32)
+            multiply, add = _coefficients(self, channels, np.float32)
         rows = len(stored)
         memory = buffers.empty((rows * len(parts), *stored.shape[1:]), _NUMPY_DTYPES.get(wanted, np.float32))
         target = memory.transpose(0, 3, 1, 2) if self.is_interleaved else memory
@@ -112,14 +112,14 @@ class PixelFormat(Picklable):
         images = images.permute(0, 2, 3, 1) if self.is_interleaved else images
         return images.to(wanted, memory_format=torch.contiguous_format).contiguous()
 
-    def _coefficients(self, channels: int, dtype: type) -> tuple[np.ndarray, np.ndarray]:
-        mean, std = np.array(self.mean or 0.0), np.array(self.std or 1.0)
-        if not {mean.size, std.size} <= {1, channels}:
-            raise ValueError(f"mean and std need 1 or {channels} values for images of {channels} channels")
-        ones = np.ones(channels)
-        return (ones * (1.0 if self.scale is None else self.scale) / std).astype(dtype), (
-            ones * -mean / std
-        ).astype(dtype)
+
+@lru_cache(32)
+def _coefficients(form: PixelFormat, channels: int, dtype: type) -> tuple[np.ndarray, np.ndarray]:
+    mean, std = np.array(form.mean or 0.0), np.array(form.std or 1.0)
+    if not {mean.size, std.size} <= {1, channels}:
+        raise ValueError(f"mean and std need 1 or {channels} values for images of {channels} channels")
+    ones, scale = np.ones(channels), 1.0 if form.scale is None else form.scale
+    return (ones * scale / std).astype(dtype), (ones * -mean / std).astype(dtype)
 
 
 @lru_cache(32)
@@ -127,7 +127,7 @@ def _coefficients_on(
     device: torch.device, form: PixelFormat, channels: int, dtype: type
 ) -> list[torch.Tensor]:
     """Kept, since copying them to an accelerator would make the processor wait for it."""
-    return [torch.from_numpy(each).to(device)[:, None, None] for each in form._coefficients(channels, dtype)]
+    return [torch.from_numpy(each).to(device)[:, None, None] for each in _coefficients(form, channels, dtype)]
 
 
 def _as_bytes(images: np.ndarray | torch.Tensor | list[torch.Tensor]) -> list[np.ndarray] | None:

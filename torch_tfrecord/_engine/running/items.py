@@ -1,5 +1,6 @@
 """Makes a task's records into items: batches if the schedule deals batches, and otherwise samples."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,9 +10,12 @@ from typing import Any
 from ..._base.faults import Location, RowFault
 from ..._batching.rows import Row, gather_rows, only_looks_up, rows_of
 from ..._batching.samples import handed_out, to_samples, with_planar_images
+from ..._batching.trees import leaf_paths
 from ..._order.hashing import key_of
+from ..._order.schedule import Cursor
 from ..plan.plan import Plan
 from ..plan.stages import Batching, Filter, Item, Rearranging, Repeat, Skip, Step, Take
+from ..sources.source import Source
 from .loading import Loaded, read, read_batches
 from .meter import Meter
 from .reader import Reader
@@ -19,6 +23,8 @@ from .tasks import Task
 
 _JOINED = ((16, 8 << 20), (5, 16 << 20))
 """Most steps and most bytes of a task. The first few steps save the most, so they may take more memory."""
+_SHARED, _THREADS_FOR_A_STEP = (4, 64 << 20), 8
+"""The same for large batches of images, which are only joined for the sake of many threads."""
 
 Work = tuple[Callable[[Iterable[Any]], Iterable[Any]], bool]
 """A function from values to values, and whether it runs the user's code."""
@@ -57,15 +63,19 @@ class ItemMaker:
         """Handing a small batch from thread to thread costs about as much as making it, so several go
         together. Never where the user's code runs on the threads: that may be slow."""
         source, batching = self.plan.source, self._next_batching
-        if (
-            not batching
-            or source.copied_bytes is None
-            or (reader.is_thread_safe and self.plan.runs_user_code)
-        ):
+        if not batching or (reader.is_thread_safe and self.plan.runs_user_code):
             return 1
         size = batching.size if self.plan.batching else max(256, batching.size)
-        weight = size * max(source.record_bytes, source.copied_bytes)
-        return max(1, *(min(steps, most_bytes // weight) for steps, most_bytes in _JOINED))
+        if source.copied_bytes is not None:
+            return _small_steps(size * max(source.record_bytes, source.copied_bytes))
+        if not self.plan.batching or not (pixels := pixel_bytes(source)):
+            return 1
+        weight = size * max(source.record_bytes, pixels)
+        # Each task holds the GIL for a fixed time, of which many threads can only afford a small share.
+        shared = min(reader.threads // _THREADS_FOR_A_STEP, _SHARED[0], _SHARED[1] // weight)
+        # Decoding is slow, so a short epoch must still have several tasks for each thread.
+        steps = self.plan.steps_left(reader.shard, reader.workers, Cursor(0)) or math.inf
+        return int(max(1, min(max(_small_steps(weight), shared), steps / (4 * reader.threads))))
 
     def marked(self, tasks: Iterable[Task], done: int) -> Iterator[tuple[Task, int]]:
         """Each task, and the mark of its first step."""
@@ -131,6 +141,18 @@ class ItemMaker:
             return batching.own_collate._from_columns(
                 columns, self._schema, partial(_location, self.plan, loaded)
             )
+
+
+def _small_steps(step_bytes: int) -> int:
+    return max(1, *(min(steps, most_bytes // step_bytes) for steps, most_bytes in _JOINED))
+
+
+def pixel_bytes(source: Source) -> int | None:
+    """Of the images that the source decodes for a sample: 0 if there are none, None if their size varies."""
+    if source.schema is None or source.copied_bytes is not None:
+        return 0
+    shapes = [each.shape for _, each in leaf_paths(source.schema) if each.is_image]
+    return None if any(not shape or -1 in shape for shape in shapes) else sum(map(math.prod, shapes))
 
 
 def batch_key(keys: Any) -> int | None:

@@ -163,14 +163,17 @@ def _random_boxes(
     heights, widths = shapes[:, :1], shapes[:, 1:]
     areas = heights * widths * (least_area + (most_area - least_area) * attempts[:, ::2])
     ratios = least_ratio * (most_ratio / least_ratio) ** attempts[:, 1::2]
-    tried = np.rint(np.sqrt(np.stack([areas / ratios, areas * ratios], axis=2)))
-    fits = ((tried > 0) & (tried <= shapes[:, None])).all(axis=2)
-    found = fits.any(axis=1, keepdims=True)
-
-    central = np.rint(np.hstack([widths / least_ratio, heights * most_ratio])).clip(1, shapes)
-    boxes = np.where(found, tried[np.arange(len(shapes)), fits.argmax(axis=1)], central).astype(np.int64)
-    spare = shapes - boxes
-    return np.where(found, (positions * (spare + 1)).astype(np.int64), spare // 2), boxes
+    tried_heights, tried_widths = np.rint(np.sqrt(areas / ratios)), np.rint(np.sqrt(areas * ratios))
+    fits = (tried_heights * tried_widths > 0) & (tried_heights <= heights) & (tried_widths <= widths)
+    chosen = np.arange(len(shapes)), fits.argmax(axis=1)
+    boxes = np.empty_like(shapes)
+    boxes[:, 0], boxes[:, 1] = tried_heights[chosen], tried_widths[chosen]
+    corners = (positions * (shapes - boxes + 1)).astype(np.int64)
+    if not (found := fits[chosen]).all():
+        central = np.rint(np.hstack([widths / least_ratio, heights * most_ratio])).clip(1, shapes)
+        boxes[~found] = central[~found]
+        corners[~found] = (shapes - boxes)[~found] // 2
+    return corners, boxes
 
 
 # Where a geometry takes coordinates, and where it takes each pixel of a mask from. Coordinates are

@@ -137,7 +137,7 @@ static Bytes file_at(const Files *files, ptrdiff_t number)
     return (Bytes){(const uint8_t *)files->data.buf + start, (size_t)(end - start)};
 }
 
-/* Keeps the GIL, since getting it back can take longer than reading every header. */
+/* For a few images it keeps the GIL, since getting that back can take longer than reading every header. */
 PyObject *py_read_headers(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     PyObject *data, *spans, *headers;
@@ -145,8 +145,11 @@ PyObject *py_read_headers(PyObject *Py_UNUSED(module), PyObject *arguments)
         return NULL;
     Files files = {0};
     bool valid = get_files(data, spans, headers, &files);
+    PyThreadState *thread = valid && files.count > 256 ? PyEval_SaveThread() : NULL;
     for (ptrdiff_t i = 0; valid && i < files.count; i++)
         ((Header *)files.headers.buf)[i] = read_header(file_at(&files, i));
+    if (thread)
+        PyEval_RestoreThread(thread);
     release_files(&files);
     return valid ? Py_NewRef(Py_None) : NULL;
 }
