@@ -22,6 +22,7 @@ from ._native import engine as engine
 from ._schema.audio_spec import AudioFeature as AudioFeature
 from ._schema.coordinate_specs import BoxFeature as BoxFeature
 from ._schema.coordinate_specs import KeypointFeature as KeypointFeature
+from ._schema.field_type import Pad as Pad
 from ._schema.id_specs import HashedFeature as HashedFeature
 from ._schema.id_specs import VocabularyFeature as VocabularyFeature
 from ._schema.image_spec import ImageFeature as ImageFeature
@@ -30,7 +31,6 @@ from ._schema.list_specs import FeatureList as FeatureList
 from ._schema.list_specs import FixedLenFeature as FixedLenFeature
 from ._schema.list_specs import VarLenFeature as VarLenFeature
 from ._schema.mask_spec import MaskFeature as MaskFeature
-from ._schema.pad import Pad as Pad
 from ._schema.raw_specs import RawFeature as RawFeature
 from ._schema.raw_specs import RawImageFeature as RawImageFeature
 from ._schema.raw_specs import TensorFeature as TensorFeature

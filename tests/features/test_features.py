@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -111,6 +112,18 @@ def test_the_spec_that_reads_also_writes(spec, values, tmp_path):
     assert len(fast["x"]) == len(values)
     again = write(tmp_path / "again", dataset, features)
     assert again.read_bytes() == (tmp_path / "data").read_bytes()
+
+
+@pytest.mark.parametrize("values", ["3a03 010203", "3801 3802 3803", "3801 f80107 3a02 0203"])
+def test_a_tensors_fields_may_come_in_any_order(values, tmp_path):
+    """An int32[1, 3] with its shape in two parts, its values packed or not, and a field that is unknown."""
+    dtype, shape, unknown = "0803", ["1204 1202 0801", "1207 1205 120178 0803"], "a2060178"
+    orders = [
+        o for o in permutations([dtype, *shape, values, unknown]) if o.index(shape[0]) < o.index(shape[1])
+    ]
+    path = write(tmp_path / "data", [{"x": bytes.fromhex("".join(order))} for order in orders])
+    (batch,) = ttr.TFRecordDataset(path, {"x": TensorFeature()}).batch(len(orders))
+    assert batch["x"].dtype == torch.int32 and batch["x"].tolist() == [[[1, 2, 3]]] * 60
 
 
 def batch_of(tmp_path, spec, values):

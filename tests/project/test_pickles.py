@@ -26,9 +26,12 @@ def objects(tmp_path):
         doubles=tensor((-1,), "float64"),
         inner=tensor((2, -1)),
         packed=tensor((2,), encoding="zlib"),
+        steps=sequence(group(reward=tensor())),
     )
+    folder, absent = make(tmp_path, declared, [{}]), {"steps/wrist": ttr.ImageFeature(4, missing="zeros")}
     return [
-        *ttr.load_tfds(make(tmp_path, declared, [{}])).features.values(),
+        *ttr.load_tfds(folder, features={"steps": None}).features.values(),
+        ttr.load_tfds(folder, features=[absent]).features["steps"]["wrist"].item,
         ttr.FixedLenFeature((2,), "float32", 1.5),
         ttr.FeatureList(ttr.VarLenFeature("int64", pad=0), key="steps"),
         ttr.RawFeature((4, "n"), "uint8"),

@@ -12,12 +12,11 @@ from .._base.faults import Location, RowFault, warn
 from .._base.pickling import Picklable
 from .._schema.columns import Columns, Groups
 from .._schema.dtypes import dtype_name
-from .._schema.field_type import FieldType, Schema
-from .._schema.pad import Pad, as_pad
+from .._schema.field_type import FieldType, Pad, Schema, as_pad
 from ..errors import FeatureError
 from .gathering import gather, holds
-from .padding import own_places
 from .pixels import UNCHANGED, PixelFormat
+from .ragged import own_places
 from .tensors import Array, Gathered, grouped, to_batch
 from .transfer import for_sending
 from .trees import Path, leaf_paths, map_leaves, rebuilt
@@ -95,7 +94,7 @@ class Collate(Picklable):
         images = [images] if isinstance(images, str | int | np.integer) else images
         self._images = None if images is None else tuple(images)
 
-    def __call__(self, samples: list[Any]) -> Any:
+    def __call__(self, samples: list) -> Any:
         if not isinstance(samples, list | tuple) or not samples:
             raise TypeError(
                 f"expected a list of samples, found {type(samples).__name__ if samples else 'none'}; "

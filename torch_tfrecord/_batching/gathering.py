@@ -4,17 +4,15 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
-from itertools import chain
-from operator import attrgetter, itemgetter
+from itertools import chain, repeat
+from operator import attrgetter, is_, itemgetter
 from types import NoneType
-from typing import Any
 
 import numpy as np
 import torch
 
 from .._schema.columns import Columns, Groups, offsets_of
-from .._schema.field_type import FieldType, Schema, merged
-from .._schema.pad import Pad
+from .._schema.field_type import FieldType, Pad, Schema, merged
 from .pixels import stacked_if_small
 from .ragged import Ragged
 from .samples import Stated, Typed, is_record, stated_of
@@ -24,7 +22,7 @@ from .trees import Path, rebuilt
 _OBJECTS = FieldType("object", role="unknown")
 
 
-def gather(samples: list[Any]) -> tuple[Columns, Schema]:
+def gather(samples: list) -> tuple[Columns, Schema]:
     """A field has the type that its source stated, where that still fits. Else its values decide."""
     stated: list[dict[Path, Stated]] = []
     if Typed in map(type, samples):
@@ -36,7 +34,7 @@ def gather(samples: list[Any]) -> tuple[Columns, Schema]:
     return gather_field(samples, stated, ())
 
 
-def gather_field(values: list[Any], stated: list[dict[Path, Stated]], path: Path) -> tuple[Columns, Schema]:
+def gather_field(values: list, stated: list[dict[Path, Stated]], path: Path) -> tuple[Columns, Schema]:
     """`stated` has what each sample's source said; only one entry if that is the same for all, or none."""
     first = values[0]
     if not isinstance(first, torch.Tensor):
@@ -51,10 +49,11 @@ def gather_field(values: list[Any], stated: list[dict[Path, Stated]], path: Path
             fields = [gather_field(list(own), stated, (*path, n)) for n, own in enumerate(zip(*values))]
             return tuple(own[0] for own in fields), rebuilt(first, [own[1] for own in fields])
     said = [own.get(path) for own in stated] if stated else stated_of(values)
-    types = list({id(own.type): own.type for own in said if own}.values())
+    is_one = bool(said and said[0]) and all(map(is_, said, repeat(said[0])))
+    types = list({id(own.type): own.type for own in (said[:1] if is_one else said) if own}.values())
     if not types:
         return _inferred(values, may_stack=True)
-    field = merged(types) or types[-1]
+    field = types[0] if len(types) == 1 else merged(types) or types[-1]
     column, found_type = _inferred(values, may_stack=field.form == "stack" and field.shape is not None)
     if field.form == "list":  # A function that resizes such values is asking for a stack.
         sizes = ((own.shape, getattr(value, "shape", None)) for own, value in zip(said, values) if own)
@@ -87,6 +86,15 @@ def _fitted(stated: FieldType, found: FieldType) -> FieldType | None:
     """The stated type, with the dtype and sizes that a function may have changed. None if it cannot fit."""
     if found.dtype is None:  # All the sequences are empty.
         return stated
+    is_alike = found.shape and found.dtype == stated.dtype and found.shape[1:] == stated.element.shape
+    if (
+        is_alike
+        and stated.form == "ragged"
+        and stated.element.is_plain
+        and found.form != "list"
+        and not found.item
+    ):
+        return stated
     if stated.shape is None and stated.form == "stack":
         return stated if found.holds_arrays else None
     if stated.form == "ragged":
@@ -110,12 +118,12 @@ def _fitted(stated: FieldType, found: FieldType) -> FieldType | None:
     return replace(found, shape=shape, role=role, form="list" if is_list else found.form, item=None)
 
 
-def _inferred(values: list[Any], may_stack: bool) -> tuple[Gathered, FieldType]:
+def _inferred(values: list, may_stack: bool) -> tuple[Gathered, FieldType]:
     """The column, and a type from the values alone: stacked if they have one shape, else ragged or listed."""
     first = values[0]
     if isinstance(first, np.ndarray) and first.dtype.kind in "biufc":
         values = [torch.from_numpy(np.array(value)) for value in values]
-    elif set(map(type, values)) == {list, torch.Tensor}:
+    elif getattr(first, "ndim", 1) and set(map(type, values)) == {list, torch.Tensor}:
         return values, replace(_lists([values])[1].element, form="list")
     if isinstance(values[0], torch.Tensor):
         return _tensors(values, may_stack)
@@ -137,10 +145,11 @@ def _tensors(tensors: list[torch.Tensor], may_stack: bool) -> tuple[Gathered, Fi
         are_bytes = may_stack and set(map(attrgetter("dtype"), tensors)) == {torch.uint8}
         if are_bytes and (images := stacked_if_small(tensors)) is not None:
             return _stack_of(images)
-    if not all(isinstance(tensor, torch.Tensor) for tensor in tensors):
+    if not all(issubclass(kind, torch.Tensor) for kind in set(map(type, tensors))):
         return tensors, _OBJECTS
-    shapes = {tensor.shape for tensor in tensors}
-    dtypes = {tensor.dtype for tensor in tensors if tensor.numel()} or {tensors[0].dtype}
+    shapes, dtypes = set(map(attrgetter("shape"), tensors)), set(map(attrgetter("dtype"), tensors))
+    if len(dtypes) > 1:  # `tensor([])` has no true dtype.
+        dtypes = {tensor.dtype for tensor in tensors if tensor.numel()} or {tensors[0].dtype}
     if len(set(map(len, shapes))) > 1:
         return tensors, FieldType(_name_of(tensors[0].dtype), None, "unknown", "list")
     shape = tuple(sizes[0] if len(set(sizes)) == 1 else -1 for sizes in zip(*shapes))

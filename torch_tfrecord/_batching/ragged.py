@@ -1,16 +1,21 @@
-"""A batch whose rows differ in length."""
+"""Batches whose rows differ in length, and the one way to pad them."""
 
 import operator
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import numpy as np
 import torch
 from torch.utils._pytree import GetAttrKey, register_pytree_node
 
+from .. import _native
+from .._base import buffers
 from .._base.pickling import Picklable
-from .._schema.pad import Pad
-from .padding import padded
+from .._schema.field_type import Pad
+
+_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 class Ragged(Picklable):
@@ -75,7 +80,7 @@ class Ragged(Picklable):
         # first row for the batch size.
         def __iter__(self) -> Iterator[Any]: ...
 
-    def tolist(self) -> list[Any]:
+    def tolist(self) -> list:
         """The rows as nested lists.
 
         Example:
@@ -185,3 +190,50 @@ register_pytree_node(
         None,
     ),
 )
+
+
+def padded(values: torch.Tensor | np.ndarray, offsets: np.ndarray, pad: Pad) -> torch.Tensor:
+    """`[rows, length, ...]`, where row `i` is `values[offsets[i]:offsets[i + 1]]`. Long rows lose their end.
+
+    An array is quicker than a tensor, since each of torch's calls hands the GIL to another thread.
+    """
+    lengths = offsets[1:] - offsets[:-1]
+    shape = (len(lengths), pad._length_for(lengths), *values.shape[1:])
+    is_plain = isinstance(values, np.ndarray) or not (values.requires_grad or values.is_complex())
+    if _native.core and 0 not in (*shape, len(values)) and is_plain and getattr(values, "is_cpu", True):
+        dtype = values.dtype
+        array = values if isinstance(values, np.ndarray) else values.view(_INTEGERS[dtype.itemsize]).numpy()
+        out, fill = buffers.empty(shape, array.dtype), _fill_for(dtype, pad.value, repr(pad.value))
+        array, offsets = np.ascontiguousarray(array), np.ascontiguousarray(offsets, np.int64)
+        _native.core.pad(array, offsets, array.nbytes // len(array), fill, pad.side == "left", out)
+        return torch.from_numpy(out).view(dtype) if isinstance(dtype, torch.dtype) else torch.from_numpy(out)
+    values = torch.as_tensor(values)
+    result = values.new_full(shape, pad.value)
+    rows, places = np.nonzero(own_places(lengths, pad))
+    items = offsets[rows] + places - (np.maximum(shape[1] - lengths, 0)[rows] if pad.side == "left" else 0)
+    # torch cannot index every dtype, such as uint16 and float8. Their bits are copied as integers.
+    bits = _INTEGERS.get(values.element_size(), values.dtype) if is_plain else values.dtype
+    target, source = (each if each.dtype == bits else each.view(bits) for each in (result, values))
+    target[torch.from_numpy(rows), torch.from_numpy(places)] = source[torch.from_numpy(items)]
+    return result
+
+
+def own_places(lengths: np.ndarray, pad: Pad) -> np.ndarray:
+    """`[rows, length]`: true where a padded row holds values of its own."""
+    places = np.arange(pad._length_for(lengths))
+    return (places[::-1] if pad.side == "left" else places) < lengths[:, None]
+
+
+def padded_lists(rows: list[list], pad: Pad) -> list[list]:
+    """The same for values that no tensor holds, such as text."""
+    length = pad._length_for(np.array(list(map(len, rows)), np.int64))
+    if pad.side == "left":
+        return [[pad.value] * (length - len(row)) + row[:length] for row in rows]
+    return [row[:length] + [pad.value] * (length - len(row)) for row in rows]
+
+
+@lru_cache(256)
+def _fill_for(dtype: np.dtype | torch.dtype, value: float, _spelling: str) -> np.ndarray:
+    """The value's bytes, as torch casts it. The spelling keeps -0.0 apart from 0, which it equals."""
+    dtype = dtype if isinstance(dtype, torch.dtype) else torch.from_numpy(np.empty(0, dtype)).dtype
+    return torch.full((1,), value, dtype=dtype, device="cpu").view(torch.uint8).numpy()

@@ -63,8 +63,8 @@ class Row(dict):
 def only_looks_up(function: object, depth: int = 0) -> bool:
     """Whether a function uses its first argument only as a `Row` allows. When in doubt, it does not."""
     place = 0
-    if type(function) is partial:
-        function, place = function.func, len(function.args)
+    if isinstance(function, partial):
+        place, function = len(function.args), function.func
     if not isinstance(function, FunctionType | MethodType) and callable(function):
         function = function.__call__
     if isinstance(function, MethodType):
@@ -76,7 +76,9 @@ def only_looks_up(function: object, depth: int = 0) -> bool:
     ):
         return False
     code, cells = function.__code__, function.__closure__ or ()
-    known = {("LOAD_GLOBAL", name): function.__globals__.get(name) for name in code.co_names}
+    known: dict[_Step, object] = {
+        ("LOAD_GLOBAL", name): function.__globals__.get(name) for name in code.co_names
+    }
     with suppress(ValueError):  # A cell may still be empty.
         known |= {("LOAD_DEREF", name): cell.cell_contents for name, cell in zip(code.co_freevars, cells)}
     return _is_only_looked_up(

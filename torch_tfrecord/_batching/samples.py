@@ -58,7 +58,7 @@ def with_planar_images(columns: Columns, schema: Schema) -> Columns:
     return UNCHANGED(columns).numpy() if is_pixels else np.ascontiguousarray(columns)
 
 
-def to_samples(columns: Columns, schema: Schema, count: int, is_final: bool) -> list[Any]:
+def to_samples(columns: Columns, schema: Schema, count: int, is_final: bool) -> list:
     """With `is_final` they are handed out at once, which is quicker. Otherwise they may be `Typed`."""
     stated: dict[Path, Stated] = {}
     samples = cut(columns, schema, count, stated)
@@ -133,7 +133,7 @@ def _remember(values: list[object], stated: Stated) -> None:
 
 def stated_of(values: list[object]) -> list[Stated | None]:
     """For one field of several samples that were handed out. It is empty if none of them is known."""
-    if not _handed_out or not isinstance(values[0], _HOLDERS):
+    if not _handed_out or not isinstance(values[0], _HOLDERS) or not getattr(values[0], "ndim", 1):
         return []
     tensors = values if isinstance(values[0], torch.Tensor) else map(_first_tensor, values)
     found = list(map(_handed_out.get, map(id, tensors)))
@@ -182,7 +182,7 @@ def _values(column: Column, field: FieldType) -> list:
 def _tensor_rows(array: np.ndarray) -> list[torch.Tensor]:
     # A slice of a tensor would pickle the whole block, so each row gets a storage of its own.
     wrap: Callable[[Any], torch.Tensor] = to_tensor if array.dtype.names else torch.from_numpy
-    rows = array if array.ndim > 1 else np.nditer(array, ["zerosize_ok"], [["readwrite"]], order="C")
+    rows = array if array.ndim > 1 else np.nditer(array, ["zerosize_ok"], ["readwrite"], order="C")
     return list(map(wrap, rows))
 
 

@@ -12,8 +12,7 @@ from .._order.runs import expanded, offsets_from
 from .._schema.columns import Groups, as_groups, sliced, taken
 from .._schema.field_type import FieldType
 from ..errors import FeatureError
-from .padding import padded, padded_lists
-from .ragged import Ragged
+from .ragged import Ragged, padded, padded_lists
 
 Array = np.ndarray | torch.Tensor
 Gathered = Array | Groups | list

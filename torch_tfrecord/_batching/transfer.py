@@ -4,7 +4,7 @@ PyTorch passes each tensor as a file descriptor, which costs more than parsing a
 """
 
 from multiprocessing.reduction import ForkingPickler
-from typing import Any
+from typing import Any, SupportsIndex
 
 import torch
 
@@ -19,14 +19,14 @@ class _Small(torch.Tensor):
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple:
         return self.as_subclass(torch.Tensor).__reduce_ex__(protocol)
 
-    def __deepcopy__(self, memo: Any) -> torch.Tensor:
+    def __deepcopy__(self, memo: object) -> torch.Tensor:
         return self.clone()
 
 
-def for_sending(batch: Any) -> Any:
+def for_sending(batch: object) -> object:
     return map_leaves(_marked, batch)
 
 
@@ -43,7 +43,7 @@ def _fits(tensor: torch.Tensor) -> bool:
     )
 
 
-def _by_value(tensor: _Small) -> Any:
+def _by_value(tensor: _Small) -> str | tuple:
     if not _fits(tensor):  # A map after the batching has changed it in place.
         return tensor.__reduce_ex__(2)
     data = tensor.resolve_conj().resolve_neg().reshape(-1).as_strided((tensor.numel(),), (1,))

@@ -6,7 +6,7 @@ from typing import Any
 Path = tuple[Any, ...]
 
 
-def rebuilt(like: tuple, items: list[Any]) -> tuple:
+def rebuilt(like: tuple, items: list) -> tuple:
     return type(like)(*items) if hasattr(like, "_fields") else tuple(items)
 
 

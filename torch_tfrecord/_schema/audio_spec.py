@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -16,10 +16,10 @@ from .._order.runs import offsets_from
 from ..errors import FeatureError, TFRecordError
 from .columns import Column, Groups
 from .dtypes import widened
-from .field_type import FieldType
+from .field_type import FieldType, Padding
 from .list_specs import checked_pad
-from .slots import Context, Kind, Slot, Values
-from .spec import Spec
+from .slots import Context, Kind, Parsed, Slot, Values
+from .spec import Plain, Spec
 from .values import array_of, bytes_of
 
 _MOST_WRITTEN_CHANNELS = 64
@@ -58,7 +58,7 @@ class AudioFeature(Spec):
     _: KW_ONLY
     sample_rate: int | Literal["any"] | None = None
     mono: bool = True
-    pad: Any = None
+    pad: Padding = None
 
     def __post_init__(self) -> None:
         require_library()
@@ -86,7 +86,7 @@ class AudioFeature(Spec):
     def _slots(self, key: str) -> list[Slot]:
         return [Slot(key, Kind.BYTES)]
 
-    def _decode(self, parsed: list[Any], context: Context) -> Column:
+    def _decode(self, parsed: Parsed, context: Context) -> Column:
         headers = self._headers(parsed[0], context.limits)
         offsets = offsets_from(np.array([header.length for header in headers], np.int64))
         if context.only_lengths:
@@ -105,7 +105,7 @@ class AudioFeature(Spec):
 
     def _headers(self, values: Values, limits: Limits) -> list[SoundHeader]:
         values.require(1)
-        headers = []
+        headers: list[SoundHeader] = []
         for row, data in enumerate(values.strings.views()):
             with _in_row(row):
                 headers.append(self._header(data, limits, headers[0] if headers else None))
@@ -121,7 +121,7 @@ class AudioFeature(Spec):
             )
         return header
 
-    def _encode(self, value: Any) -> Any:
+    def _encode(self, value: object) -> Plain:
         if value is None:
             raise FeatureError("expected a value, found none")
         if (data := bytes_of(value)) is not None:

@@ -2,6 +2,7 @@
 
 import operator
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -13,8 +14,8 @@ from ..errors import FeatureError
 from .columns import Column, Groups
 from .field_type import FieldType
 from .image_spec import checked_names
-from .slots import Context, Kind, Slot, Values, misfit
-from .spec import Follower
+from .slots import Context, Kind, Parsed, Slot, Values, misfit
+from .spec import Follower, Plain
 
 _MOST_NORMALIZED = 2
 """Annotations often reach a little past their image. Numbers beyond this are taken to be pixels."""
@@ -54,13 +55,13 @@ class Coordinates(Follower):
         return _LOSS
 
     def _slots(self, key: str) -> list[Slot]:
-        keys = [*([key] if isinstance(self.key, str) else self.key), getattr(self, "visibility", None)]
+        keys = [*([key] if isinstance(self.key, str) else self.key), getattr(self, "visibility", "")]
         return [
             Slot(own, Kind.FLOAT, width=width, is_repeated=True, is_optional=self.optional)
             for own, width in zip(keys, self._widths)
         ]
 
-    def _encode(self, value: Any) -> Any:
+    def _encode(self, value: object) -> Plain:
         raise FeatureError(_LOSS)
 
     def _objects(self, parsed: list[Values], what: str) -> np.ndarray:
@@ -134,7 +135,7 @@ class BoxFeature(Coordinates):
 
     _: KW_ONLY
     order: str = "yxyx"
-    rows: Any = ()
+    rows: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         self._check(("yxyx", "xyxy", "xywh", "cxcywh"), 4)
@@ -144,7 +145,7 @@ class BoxFeature(Coordinates):
     def _widths(self) -> tuple[int, ...]:
         return (4,) if isinstance(self.key, str) else (1, 1, 1, 1)
 
-    def _decode(self, parsed: list[Any], context: Context) -> Column:
+    def _decode(self, parsed: Parsed, context: Context) -> Column:
         """Boxes with no area are still there. `Links` removes them, together with their `rows`."""
         geometry, offsets = self._geometry(context), self._objects(parsed, "box")
         rows = np.arange(len(offsets) - 1).repeat(np.diff(offsets))
@@ -204,7 +205,7 @@ class KeypointFeature(Coordinates):
     points: int
     order: str = "yx"
     visibility: str | None = None
-    flip_pairs: Any = ()
+    flip_pairs: Sequence[Sequence[int]] = ()
 
     def __post_init__(self) -> None:
         self._check(("yx", "xy", "xyv"), 2)
@@ -225,7 +226,7 @@ class KeypointFeature(Coordinates):
         own = (len(self.order) * self.points,) if isinstance(self.key, str) else (self.points,) * 2
         return own if self.visibility is None else (*own, self.points)
 
-    def _decode(self, parsed: list[Any], context: Context) -> Column:
+    def _decode(self, parsed: Parsed, context: Context) -> Column:
         geometry, offsets = self._geometry(context), self._objects(parsed, f"object of {self.points} points")
         rows = np.arange(len(offsets) - 1).repeat(np.diff(offsets))
         lists = [

@@ -42,7 +42,7 @@ def _name_of(dtype: np.dtype) -> str:
     return dtype.names[0] if dtype.names else dtype.name
 
 
-def is_tensor(value: Any) -> bool:
+def is_tensor(value: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
 

@@ -16,10 +16,9 @@ from ..errors import FeatureError
 from .dtypes import name_of, widened
 from .list_specs import flattened, stored_array, stored_texts
 from .slots import Kind
-from .spec import Features, Spec, leaves
+from .spec import Features, Plain, Spec, leaves
 from .values import array_of, as_float32, fields_of, fitted, is_instance, is_missing, png_of
 
-Plain = Any
 _BAD_VALUE = (FeatureError, ValueError, TypeError, OverflowError, RecursionError)
 _ARRAY_TYPES = (np.ndarray, np.int64, np.float32)
 """The buffer of exactly these holds all their meaning."""

@@ -22,7 +22,7 @@ from .infer import sound_payloads
 from .mask_spec import MaskFeature
 from .parser import SlotReader
 from .raw_specs import RawImageFeature, is_whole
-from .slots import Kind, Slot
+from .slots import Kind, Parsed, Slot
 from .spec import Features, Spec
 
 _FIRST_RECORDS = 5
@@ -117,7 +117,7 @@ class KeySearch:
     def __bool__(self) -> bool:
         return bool(self._unseen)
 
-    def check(self, parsed: list[Any], frames: Frames) -> None:
+    def check(self, parsed: Parsed, frames: Frames) -> None:
         """Takes each batch's results for the slots."""
         self._batches, self._records = self._batches + 1, self._records + len(frames)
         unseen = {n: slot for n, slot in self._unseen.items() if _found_nothing(slot, parsed[n])}

@@ -19,12 +19,11 @@ from .._storage.text import read_text
 from ..errors import FeatureError, FormatError
 from .columns import Column
 from .dtypes import TEXT
-from .field_type import FieldType
+from .field_type import FieldType, Pad, Padding, fill_of
 from .list_specs import FeatureList, FixedLenFeature, VarLenFeature, kind_for, stored_array
 from .lookup import UNKNOWN, Lookup
-from .pad import Pad, fill_of
-from .slots import Context, Slot
-from .spec import Spec, Wrapper
+from .slots import Context, Parsed, Slot
+from .spec import Plain, Spec, Wrapper
 
 _LAYOUTS = {
     r"(?P<entry>.+?)[ ,;:]+-?[\d.]+": "has a number after its entry, as all the others do",
@@ -36,7 +35,7 @@ _LAYOUTS = {
 class _Ids(Wrapper):
     """Parses as the int64 spec of the same form would, through a slot that looks each value up."""
 
-    pad: Any
+    pad: Padding
     _ids: Spec
     _lookup: Lookup
     _only_copies = True
@@ -88,7 +87,7 @@ class _Ids(Wrapper):
             return VarLenFeature("int64", shape=spec.shape, pad=pad, optional=spec.optional)
         return FeatureList(self._for_ids(spec.spec), pad=pad, optional=spec.optional)
 
-    def _id_of(self, name: str, constant: Any) -> Any:
+    def _id_of(self, name: str, constant: object) -> Plain:
         if constant is None:
             return None
         stored = stored_array(constant, self._stored_dtype)
@@ -100,7 +99,7 @@ class _Ids(Wrapper):
     def _slots(self, key: str) -> list[Slot]:
         return [replace(self._ids._slots(key)[0], kind=kind_for(self._stored_dtype), lookup=self._lookup)]
 
-    def _decode(self, parsed: list[Any], context: Context) -> Column:
+    def _decode(self, parsed: Parsed, context: Context) -> Column:
         return self._ids._decode(parsed, context)
 
     @property
@@ -111,7 +110,7 @@ class _Ids(Wrapper):
     def _loss(self) -> str:
         return f"{type(self).__name__} gives ids, which do not tell the values; write with its inner spec"
 
-    def _encode(self, value: Any) -> Any:
+    def _encode(self, value: object) -> Plain:
         raise FeatureError(self._loss)
 
 
@@ -136,7 +135,7 @@ class HashedFeature(_Ids):
 
     buckets: int
     _: KW_ONLY
-    pad: Any = None
+    pad: Padding = None
 
     def __post_init__(self) -> None:
         self._set(buckets=operator.index(self.buckets))
@@ -171,7 +170,7 @@ class VocabularyFeature(_Ids):
     vocabulary: Any
     _: KW_ONLY
     oov_buckets: int = 1
-    pad: Any = None
+    pad: Padding = None
 
     def __post_init__(self) -> None:
         self._set(oov_buckets=operator.index(self.oov_buckets))
@@ -192,14 +191,14 @@ class VocabularyFeature(_Ids):
         self._use(words, self.oov_buckets)
 
 
-def _listed(vocabulary: Any) -> list[Any]:
+def _listed(vocabulary: Any) -> list:
     if isinstance(vocabulary, Set | Mapping | bytes):
         raise TypeError(f"a vocabulary is a list in the order of its ids, found {type(vocabulary).__name__}")
     entries = vocabulary.tolist() if hasattr(vocabulary, "tolist") else vocabulary
     return [entry.item() if isinstance(entry, np.generic) else entry for entry in entries]
 
 
-def _read_entries(path: Any, is_text: bool) -> list[Any]:
+def _read_entries(path: str | os.PathLike, is_text: bool) -> list:
     file = open_file(path)
     # Not `splitlines`: it also splits at characters that BERT's vocabularies, among others, hold as entries.
     text = read_text(file).rstrip("\r\n")
@@ -248,7 +247,7 @@ def _other_layout(text: str, lines: list[str]) -> tuple[int, str] | None:
     return None
 
 
-def _words(entries: list[Any], dtype: str, source: str) -> list[bytes]:
+def _words(entries: list, dtype: str, source: str) -> list[bytes]:
     """The entries as the parser meets them."""
     kinds, expected = ((str, bytes), "text") if dtype in TEXT else ((int,), "integers")
     for entry in entries:

@@ -17,7 +17,7 @@ from .field_type import FieldType, Role, Schema
 from .image_spec import ImageFeature
 from .mask_spec import MaskFeature
 from .scenes import GEOMETRY_TYPES, Decoding, Levels, Scene, Unmatched
-from .slots import Context, about, in_part, require_equal_rows
+from .slots import Context, Parsed, about, in_part, require_equal_rows
 from .spec import Features, Follower, Spec, leaves
 
 _LABEL_NAME = re.compile(r"(?<![a-z])(masks?|segs?|segmentations?|labels?|annotations?|trimaps?)(?![a-z])")
@@ -54,7 +54,7 @@ class Links:
         """For each follower, its image field."""
         self.rows = self._rows_of_boxes()
         """For each field that loses rows with a box field, that field."""
-        alike: dict[Any, list[str]] = {}
+        alike: dict[tuple, list[str]] = {}
         for name, item in items.items():
             if isinstance(item, ImageFeature) and not item.pil and name not in unseen:
                 slots = tuple(specs[name]._slots(specs[name]._stored_key(name)))
@@ -154,7 +154,7 @@ class Links:
                 raise ValueError(f"the rows of {box!r} need a length that varies, but {name!r} is {found}")
         return {name: name for name in boxes} | owners
 
-    def decode(self, parsed: Mapping[tuple[str, ...], list[Any]], context: Context) -> Columns:
+    def decode(self, parsed: Mapping[tuple[str, ...], Parsed], context: Context) -> Columns:
         """From the results for each field's slots, by its path."""
         scenes = {name: Scene(name, needs_pixels=name not in self.unseen) for name in self._images}
         for names in self._alike:
@@ -215,7 +215,7 @@ def _with_area(column: Any) -> tuple[Levels, np.ndarray]:
     return levels, (column[:, 2:] > column[:, :2]).all(axis=1)
 
 
-def _only_kept(column: Any, levels: Levels, kept: np.ndarray, box: str) -> Column:
+def _only_kept(column: Column, levels: Levels, kept: np.ndarray, box: str) -> Column:
     offsets, *inner = levels
     what = f"{'steps' if inner else 'boxes'} of {box!r}"
     if not isinstance(column, Groups):
@@ -252,7 +252,7 @@ def _stacked_by_image(column: Column, shapes: np.ndarray, dtype: str, depth: int
     ]
 
 
-def _within(like: Any, values: np.ndarray) -> Column:
+def _within(like: Column, values: np.ndarray) -> Column:
     """`values`, grouped as the images of `like` are."""
     if not isinstance(like, Groups):
         return values
@@ -332,9 +332,11 @@ def _is_label(spec: Spec, *names: str) -> bool:
         elif dtype in TEXT:  # Encoded masks, to be decoded in a `map`.
             found = _MASK.search(words) and re.search(r"(^|_)(masks?|segmentations?|encoded|png|raw)$", words)
         else:
-            is_plane = _is_plane(item) and _MASK.search(words)
+            is_plane = _MASK.search(words) if _is_plane(item) else None
             found = (
-                is_plane or _ONE_COORDINATE.search(words) or (not is_scalar and _WHOLE_SHAPES.search(words))
+                is_plane
+                or _ONE_COORDINATE.search(words)
+                or (None if is_scalar else _WHOLE_SHAPES.search(words))
             )
         if found:
             return True

@@ -12,10 +12,20 @@ from .._base.faults import RowFault
 from ..errors import FeatureError
 from .columns import Column, Groups
 from .dtypes import TEXT, as_array, cast, dtype_name, numpy_dtype, widened
-from .field_type import FieldType
-from .pad import Pad, fill_of
-from .slots import KIND_DTYPES, Context, Dense, Kind, Slot, Values, in_part, misfit, require_equal_rows
-from .spec import Spec, Wrapper, checked_shape
+from .field_type import FieldType, Pad, Padding, fill_of
+from .slots import (
+    KIND_DTYPES,
+    Context,
+    Dense,
+    Kind,
+    Parsed,
+    Slot,
+    Values,
+    in_part,
+    misfit,
+    require_equal_rows,
+)
+from .spec import Plain, Spec, Wrapper, checked_shape
 from .values import array_of, fitted, items_of
 
 
@@ -68,7 +78,7 @@ class FixedLenFeature(Spec):
         dense = Dense(self.shape, dtype, b"" if default is None else default.astype(dtype).tobytes())
         return [replace(slot, dense=dense, is_column=self.dtype == dtype.name)]
 
-    def _decode(self, parsed: list[Any], context: Context) -> Column:
+    def _decode(self, parsed: Parsed, context: Context) -> Column:
         values, count, default = parsed[0], math.prod(self.shape), vars(self)["_default"]
         if isinstance(values, np.ndarray):
             return narrowed(values, self.dtype)
@@ -83,7 +93,7 @@ class FixedLenFeature(Spec):
             ]
         return _nested(texts, (len(full), *self.shape))
 
-    def _encode(self, value: Any) -> Any:
+    def _encode(self, value: object) -> Plain:
         if type(value) in self._plain_types:
             return value
         if value is None and self.default_value is not None:
@@ -118,7 +128,7 @@ class VarLenFeature(Spec):
     dtype: Any
     _: KW_ONLY
     shape: Any = ()
-    pad: Any = None
+    pad: Padding = None
     optional: bool = False
     _only_copies = True
 
@@ -138,7 +148,7 @@ class VarLenFeature(Spec):
         width = math.prod(self.shape)
         return [Slot(key, kind_for(self.dtype), width=width, is_repeated=True, is_optional=self.optional)]
 
-    def _decode(self, parsed: list[Any], context: Context) -> Column:
+    def _decode(self, parsed: Parsed, context: Context) -> Column:
         values, size = parsed[0], math.prod(self.shape)
         offsets = values.offsets
         if size > 1:
@@ -153,7 +163,7 @@ class VarLenFeature(Spec):
         except RowFault as fault:
             raise RowFault(values.row_of(fault.row), fault.error) from None
 
-    def _encode(self, value: Any) -> Any:
+    def _encode(self, value: object) -> Plain:
         if value is None:
             return None
         stored = stored_array(value, self.dtype)
@@ -184,7 +194,7 @@ class FeatureList(Wrapper):
     """
 
     _: KW_ONLY
-    pad: Any = None
+    pad: Padding = None
     optional: bool = False
 
     def __post_init__(self) -> None:
@@ -205,7 +215,7 @@ class FeatureList(Wrapper):
             for slot in self.spec._slots(key)
         ]
 
-    def _decode(self, parsed: list[Any], context: Context) -> Column:
+    def _decode(self, parsed: Parsed, context: Context) -> Column:
         own, *others = parsed
         own, steps = (own.values, own.offsets) if isinstance(own, Groups) else (own, own.steps)
         for other, slot in zip(others, self._slots("")[1:]):
@@ -220,12 +230,12 @@ class FeatureList(Wrapper):
         except RowFault as fault:
             raise in_part(fault, steps, "step") from None
 
-    def _encode(self, value: Any) -> Any:
+    def _encode(self, value: object) -> Plain:
         if value is None:
             return None
         return [[] if step is None else step for step in map(self.spec._encode, items_of(value))]
 
-    def _write(self, key: str, value: Any, features: dict[str, Any], lists: dict[str, Any]) -> None:
+    def _write(self, key: str, value: object, features: dict[str, Plain], lists: dict[str, Plain]) -> None:
         lists[key] = self._encode(value)
         self._write_sizes(value, features)
 
@@ -257,7 +267,7 @@ def narrowed(array: np.ndarray, dtype: str) -> np.ndarray:
     return result
 
 
-def decoded_texts(values: Values, dtype: str) -> list[Any]:
+def decoded_texts(values: Values, dtype: str) -> list:
     with suppress(UnicodeDecodeError):  # Decoding them one by one finds the row.
         return values.strings.texts(dtype == "str")
     texts: list[str] = []
@@ -269,7 +279,7 @@ def decoded_texts(values: Values, dtype: str) -> list[Any]:
     return texts
 
 
-def stored_array(value: Any, dtype: str) -> np.ndarray:
+def stored_array(value: object, dtype: str) -> np.ndarray:
     """A value as int64, float32 or bytes objects, in its own shape. It must read back the same."""
     if dtype in TEXT:
         return stored_texts(array_of(value), dtype)
@@ -298,22 +308,22 @@ def stored_texts(array: np.ndarray, dtype: str) -> np.ndarray:
     return np.array(texts, object).reshape(array.shape)
 
 
-def flattened(stored: np.ndarray) -> Any:
+def flattened(stored: np.ndarray) -> Plain:
     return stored.ravel().tolist() if stored.dtype == object else stored.ravel()
 
 
-def _checked_constant(name: str, value: Any, dtype: str) -> tuple[Any, np.ndarray]:
+def _checked_constant(name: str, value: object, dtype: str) -> tuple[Any, np.ndarray]:
     """The value as plain Python, and as stored."""
     try:
         # An integer that stands in for floats may be rounded as they are.
-        stored = np.asarray(widened(as_array(value)), np.float64) if "float" in dtype else value
-        stored = stored if dtype == "float64" else stored_array(stored, dtype)
+        wide = np.asarray(widened(as_array(value)), np.float64) if "float" in dtype else value
+        stored = np.asarray(wide) if dtype == "float64" else stored_array(wide, dtype)
     except (FeatureError, ValueError) as error:
         raise ValueError(f"{name}={value!r} does not suit {dtype}: {error}") from None
     return (np.array(value, object) if dtype in TEXT else widened(as_array(value))).tolist(), stored
 
 
-def checked_pad(pad: Any, dtype: str) -> Any:
+def checked_pad(pad: object, dtype: str) -> Padding:
     if isinstance(pad, Pad):
         return replace(pad, value=checked_pad(fill_of(pad), dtype))
     given, stored = _checked_constant("pad", pad, dtype)
@@ -322,12 +332,12 @@ def checked_pad(pad: Any, dtype: str) -> Any:
     return given if dtype not in TEXT else stored.item().decode() if dtype == "str" else stored.item()
 
 
-def checked_outer_pad(pad: Any, item: Spec) -> Any:
+def checked_outer_pad(pad: Padding, item: Spec) -> Padding:
     """For rows of whatever `item` reads."""
-    dtype = getattr(item, "dtype", None)
-    can_check = pad is not None and dtype and not dtype.startswith(("complex", "float8"))
+    dtype = item._type.dtype
+    can_check = pad is not None and dtype and not dtype.startswith(("complex", "float8", "PIL"))
     return checked_pad(pad, str(dtype)) if can_check else pad
 
 
-def _nested(texts: list[Any], shape: tuple[int, ...]) -> list[Any]:
+def _nested(texts: list, shape: tuple[int, ...]) -> list:
     return texts if len(shape) == 1 else np.array(texts, object).reshape(shape).tolist()

@@ -17,8 +17,8 @@ from .field_type import FieldType
 from .image_spec import ImageFeature, checked_size, encoded_images
 from .list_specs import FixedLenFeature
 from .raw_specs import RawFeature
-from .slots import Context, Kind, Slot, misfit
-from .spec import Follower, Spec
+from .slots import Context, Kind, Parsed, Slot, misfit
+from .spec import Follower, Plain, Spec
 from .values import array_of, bytes_of, fitted, pixels_of
 
 _DTYPES = ("bool", "uint8", "int16", "uint16", "int32", "int64", "float32")
@@ -91,7 +91,7 @@ class MaskFeature(Follower):
     def _slots(self, key: str) -> list[Slot]:
         return [replace(self._raw._slots(key)[0], is_column=False) if self.shape else Slot(key, Kind.BYTES)]
 
-    def _decode(self, parsed: list[Any], context: Context) -> Column:
+    def _decode(self, parsed: Parsed, context: Context) -> Column:
         masks: Any
         if self.shape:
             labels = _fitted(parsed[0], self._dtype(False))
@@ -125,7 +125,7 @@ class MaskFeature(Follower):
     def _dtype(self, is_deep: bool) -> str:
         return self.dtype or ("int32" if is_deep or not 0 <= self.fill < 256 else "uint8")
 
-    def _encode(self, value: Any) -> Any:
+    def _encode(self, value: object) -> Plain:
         """Encoded bytes pass through. Labels become a PNG of 8 or 16 bits."""
         if self.shape:
             return self._raw._encode(value)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -12,13 +11,13 @@ from .._base.faults import RowFault
 from .._formats.record_spans import Frames
 from .columns import Columns, Groups
 from .links import Links
-from .slots import KIND_DTYPES, ByteStrings, Context, Kind, Slot, Values, about, densify, in_part
+from .slots import KIND_DTYPES, ByteStrings, Context, Kind, Parsed, Slot, Values, about, densify, in_part
 from .spec import Features, leaves
 
 _GROUP_BYTES = 2 << 20
 
 
-KeyCheck = Callable[[list, Frames], None]
+KeyCheck = Callable[[Parsed, Frames], None]
 """Sees the result for each slot, and the records."""
 
 
@@ -32,12 +31,12 @@ class SlotReader:
         self._ragged = [number for number, slot in enumerate(slots) if not _has_known_size(slot)]
         self._compiled: object = None
 
-    def read(self, frames: Frames) -> list[Any]:
+    def read(self, frames: Frames) -> Parsed:
         """The result for each slot. A bad record raises `RowFault`."""
         parsed = self._parse_natively(frames) if _native.core else None
         return self._parse_portably(frames) if parsed is None else parsed
 
-    def _parse_natively(self, frames: Frames) -> list[Any] | None:
+    def _parse_natively(self, frames: Frames) -> Parsed | None:
         if self._compiled is None:
             self._compiled = _native.core.compile(tuple(map(_native_slot, self.slots)), self._is_closed)
         rows = len(frames)
@@ -45,7 +44,7 @@ class SlotReader:
         if self.dense_bytes * rows > 1 << 28 and self.dense_bytes * rows > 8 * frames.spans[:, 2].sum():
             return None
         empty = np.empty if self.dense_bytes * rows < buffers.SMALLEST_POOLED else buffers.empty
-        parsed: list[Any] = [
+        parsed: Parsed = [
             empty((rows, *slot.dense.shape), slot.dense.dtype) if slot.dense and not slot.is_list else None
             for slot in self.slots
         ]
@@ -58,13 +57,13 @@ class SlotReader:
             parsed[number] = _wrapped(self.slots[number], *arrays)
         return parsed
 
-    def _parse_portably(self, frames: Frames) -> list[Any]:
+    def _parse_portably(self, frames: Frames) -> Parsed:
         """Python copies each record several times, which is cheap only while the copies stay in the cache."""
         rows = len(frames)
         step = max(1, _GROUP_BYTES * rows // max(1, int(frames.spans[:, 2].sum())))
         if self._ragged or rows <= step:
             return self._parse_group(frames)
-        parsed: list[Any] = []
+        parsed: Parsed = []
         for start in range(0, rows, step):
             try:
                 group = self._parse_group(frames[start : start + step])
@@ -75,10 +74,10 @@ class SlotReader:
                 column[start : start + step] = part
         return parsed
 
-    def _parse_group(self, frames: Frames) -> list[Any]:
+    def _parse_group(self, frames: Frames) -> Parsed:
         from . import portable
 
-        parsed: list[Any] = portable.parse(self.slots, frames.payloads(), self._is_closed)
+        parsed: Parsed = portable.parse(self.slots, frames.payloads(), self._is_closed)
         for number, slot in enumerate(self.slots):
             try:
                 parsed[number] = _densified(slot, parsed[number]) if slot.dense else parsed[number]
@@ -122,12 +121,12 @@ class Parser(SlotReader):
             check(parsed, frames)
         return columns
 
-    def _decoded(self, parsed: list, context: Context) -> Columns:
+    def _decoded(self, parsed: Parsed, context: Context) -> Columns:
         if self._links:
             return self._links.decode(
                 {path: parsed[first:last] for path, _, first, last in self._leaves}, context
             )
-        columns: dict[str, Any] = {}
+        columns: dict[str, Columns] = {}
         for path, spec, first, last in self._leaves:
             try:
                 column = parsed[first] if spec is None else spec._decode(parsed[first:last], context)
@@ -151,7 +150,9 @@ def _native_slot(slot: Slot) -> tuple:
     return slot.key.encode(), slot.is_list, slot.kind, slot.is_exact, row_bytes, default, lookup
 
 
-def _wrapped(slot: Slot, items: Any, item_ends: Any, row_ends: Any, list_ends: Any) -> Values | Groups:
+def _wrapped(
+    slot: Slot, items: bytes, item_ends: bytes, row_ends: bytes, list_ends: bytes
+) -> Values | Groups:
     """The result for a slot, from the buffers that the C core filled."""
     if slot.dense:
         steps = np.frombuffer(items, slot.dense.dtype).reshape(-1, *slot.dense.shape)

@@ -18,6 +18,9 @@ from .columns import offsets_of
 from .lookup import UNKNOWN
 from .slots import KIND_DTYPES, ByteStrings, Kind, Slot, Values
 
+Message = Any
+"""Of a class that protobuf builds at run time."""
+
 # An Example is a SequenceExample with no lists.
 _Record = build_examples(with_maps=False)["SequenceExample"]
 _READABLE = {
@@ -30,7 +33,7 @@ _LONG_ROW = 16  # From here on, an array for each row is cheaper than a Python n
 _NOT_AN_EXAMPLE = "the payload is not an Example or SequenceExample; pass parse= to read other payloads"
 
 
-def split_record(payload: bytes) -> tuple[dict[str, Any], dict[str, Any]]:
+def split_record(payload: bytes) -> tuple[dict[str, Message], dict[str, Message]]:
     """A record's Feature messages and its FeatureList messages, by key."""
     try:
         record = _Record.FromString(payload)
@@ -51,7 +54,7 @@ def split_record(payload: bytes) -> tuple[dict[str, Any], dict[str, Any]]:
     return features, lists
 
 
-def kind_and_values(feature: Any) -> tuple[str | None, Sequence[Any]]:
+def kind_and_values(feature: Message) -> tuple[str | None, Sequence]:
     kind = feature.WhichOneof("kind")
     return kind, getattr(feature, kind).value if kind else ()
 
@@ -71,7 +74,7 @@ def parse(slots: Sequence[Slot], payloads: list[bytes], is_closed: bool) -> list
     return [_read_slot(slot, [record[slot.is_list].get(slot.key) for record in records]) for slot in slots]
 
 
-def _read_slot(slot: Slot, found: list[Any]) -> Values:
+def _read_slot(slot: Slot, found: list) -> Values:
     steps = None
     if slot.is_list:
         lists = [() if each is None else each.feature for each in found]
@@ -98,11 +101,11 @@ def _read_slot(slot: Slot, found: list[Any]) -> Values:
     )
 
 
-def _each_value(rows: list[Any]) -> Iterator[Any]:
+def _each_value(rows: list) -> Iterator:
     return chain.from_iterable(map(itemgetter(slice(None)), rows))  # Protobuf slices faster than it iterates.
 
 
-def _numbers(rows: list[Any], count: int, kind: Kind) -> np.ndarray:
+def _numbers(rows: list, count: int, kind: Kind) -> np.ndarray:
     if count <= _LONG_ROW * len(rows):
         return np.fromiter(_each_value(rows), KIND_DTYPES[kind], count)
     # Integers become floats by way of float64, as in the C core.
@@ -134,7 +137,7 @@ def serialize(features: dict[str, Any], lists: dict[str, Any] | None) -> bytes:
     return record.SerializeToString()
 
 
-def _fill(feature: Any, value: Any) -> None:
+def _fill(feature: Message, value: Any) -> None:
     feature.SetInParent()
     if isinstance(value, np.ndarray):
         target = feature.int64_list if value.dtype == np.int64 else feature.float_list

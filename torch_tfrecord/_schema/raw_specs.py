@@ -27,8 +27,8 @@ from .dtypes import TEXT, dtype_name, numpy_dtype
 from .field_type import FieldType
 from .image_spec import checked_names, checked_size, is_random
 from .list_specs import FixedLenFeature
-from .slots import Context, Dense, Kind, Slot, wrong_size
-from .spec import Spec, checked_shape, fits
+from .slots import Context, Dense, Kind, Parsed, Slot, wrong_size
+from .spec import Plain, Spec, checked_shape, fits
 from .tensor_proto import parse_tensor, serialize_tensor
 from .values import array_of, bytes_of, channels_first, fitted, is_image
 
@@ -72,7 +72,7 @@ class RawFeature(Spec):
         ]
         return [Slot(key, Kind.BYTES), *sizes]
 
-    def _decode(self, parsed: list[Any], context: Context) -> Column:
+    def _decode(self, parsed: Parsed, context: Context) -> Column:
         values, *named = parsed
         if isinstance(values, np.ndarray):
             return normal_bools(values)
@@ -90,14 +90,14 @@ class RawFeature(Spec):
                 raise wrong_size(row, f"a multiple of {known}" if -1 in self.shape else known, data) from None
         return arrays
 
-    def _encode(self, value: Any) -> Any:
+    def _encode(self, value: object) -> Plain:
         return self._stored(value, {}).tobytes()
 
     @property
     def _stored_as_is(self) -> tuple[type, str, tuple[int, ...]] | None:
         return np.ndarray, np.empty(0, numpy_dtype(self.dtype)).data.format, self.shape
 
-    def _write(self, key: str, value: Any, features: dict[str, Any], lists: dict[str, Any]) -> None:
+    def _write(self, key: str, value: object, features: dict[str, Plain], lists: dict[str, Plain]) -> None:
         stated = {name: np.ravel(features[name]) for name in self.shape if features.get(name) is not None}
         array = self._stored(value, {name: int(sizes[0]) for name, sizes in stated.items() if len(sizes)})
         features[key] = array.tobytes()
@@ -229,10 +229,13 @@ class RawImageFeature(RawFeature):
         size = arguments.get("size") or _stated_size(arguments["shape"], arguments["layout"])
         return arguments | {"crop": with_border_allowed(arguments.get("crop"), size)}
 
-    def _decode(self, parsed: list[Any], context: Context) -> Column:
+    def _decode(self, parsed: Parsed, context: Context) -> Column:
+        stored: Column
         if self._bands:
             stored = buffers.empty((len(parsed[0]), len(self._bands), *self.shape), numpy_dtype(self.dtype))
-            np.stack([self._plane._decode([band], context) for band in parsed], axis=1, out=stored)
+            np.stack(
+                [np.asarray(self._plane._decode([band], context)) for band in parsed], axis=1, out=stored
+            )
         else:
             stored = self._plane._decode(parsed, context)
         column = self._column(stored, context.keys)
@@ -286,12 +289,12 @@ class RawImageFeature(RawFeature):
     def _stored_as_is(self) -> tuple[type, str, tuple[int, ...]] | None:
         return self._plane._stored_as_is
 
-    def _encode(self, value: object) -> object:
+    def _encode(self, value: object) -> Plain:
         if self._bands:
             raise FeatureError("an image of bands cannot be written as an item of a sequence")
         return self._plane._encode(self._stored(value, {}))
 
-    def _write(self, key: str, value: object, features: dict[str, Any], lists: dict[str, Any]) -> None:
+    def _write(self, key: str, value: object, features: dict[str, Plain], lists: dict[str, Plain]) -> None:
         if self._bands:
             whole = (len(self._bands), *self.shape)
             bands = channels_first(value, lambda chw: chw == whole, self.layout)
@@ -360,7 +363,7 @@ class TensorFeature(Spec):
             raise FeatureError(f"expected {self._type}, found the shape {array.shape}")
         return array
 
-    def _decode(self, parsed: list[Any], context: Context) -> Column:
+    def _decode(self, parsed: Parsed, context: Context) -> Column:
         parsed[0].require(1)
         arrays: list[np.ndarray] = []
         try:
@@ -374,7 +377,7 @@ class TensorFeature(Spec):
             return [array.tolist() for array in arrays]
         return arrays
 
-    def _encode(self, value: Any) -> Any:
+    def _encode(self, value: object) -> Plain:
         return serialize_tensor(self._fitting(array_of(value)))
 
 

@@ -1,17 +1,16 @@
 """The spec for a bytes list whose values are each decoded."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from .._base.faults import RowFault
 from ..errors import FeatureError
 from .columns import Column, Groups
-from .field_type import FieldType
+from .field_type import FieldType, Padding
 from .list_specs import checked_outer_pad
-from .slots import Context, Kind, Slot, Values, densify, in_part
-from .spec import Spec, Wrapper
+from .slots import Context, Kind, Parsed, Slot, Values, densify, in_part
+from .spec import Plain, Spec, Wrapper
 from .values import items_of
 
 
@@ -37,7 +36,7 @@ class RepeatedFeature(Wrapper):
     """
 
     _: KW_ONLY
-    pad: Any = None
+    pad: Padding = None
     optional: bool = False
 
     def __post_init__(self) -> None:
@@ -57,7 +56,7 @@ class RepeatedFeature(Wrapper):
         own, *sizes = self.spec._slots(key)
         return [replace(own, dense=None, is_repeated=True, is_optional=self.optional), *sizes]
 
-    def _decode(self, parsed: list[Any], context: Context) -> Column:
+    def _decode(self, parsed: Parsed, context: Context) -> Column:
         values, *sizes = parsed
         slot, offsets = self.spec._slots("")[0], values.offsets
         sizes = [size.repeat(values.counts) for size in sizes]
@@ -68,7 +67,7 @@ class RepeatedFeature(Wrapper):
         except RowFault as fault:
             raise in_part(fault, offsets, "item") from None
 
-    def _encode(self, value: Any) -> Any:
+    def _encode(self, value: object) -> Plain:
         if value is None:
             return None
         items = list(map(self.spec._encode, items_of(value)))
@@ -76,7 +75,7 @@ class RepeatedFeature(Wrapper):
             raise FeatureError("expected a value for each item, found none")
         return [item[0] if isinstance(item, list) else item for item in items]
 
-    def _write(self, key: str, value: Any, features: dict[str, Any], lists: dict[str, Any]) -> None:
+    def _write(self, key: str, value: object, features: dict[str, Plain], lists: dict[str, Plain]) -> None:
         features[key] = self._encode(value)
         self._write_sizes(value, features)
 

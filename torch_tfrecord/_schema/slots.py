@@ -84,7 +84,7 @@ class ByteStrings:
         data = self.data.data
         return [data[start:end] for start, end in pairwise(self.offsets.tolist())]
 
-    def texts(self, decode: bool) -> list[Any]:
+    def texts(self, decode: bool) -> list:
         """`bytes`, or with `decode` `str`, which may raise `UnicodeDecodeError`."""
         if _native.core:
             return _native.core.texts(self.data, self.offsets, decode)
@@ -131,6 +131,10 @@ class Values:
             found = counts[row] or "none (the key is absent, or its list is empty)"
             raise misfit(row, f"{count} value{'s' * (count != 1)}", found)
         return full
+
+
+Parsed = list[Any]
+"""The result for each of a spec's slots, whose type the slot states."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,11 +10,15 @@ import numpy as np
 
 from .._base.pickling import Picklable, as_code
 from .columns import Column
-from .field_type import FieldType
-from .slots import Context, Slot
+from .field_type import FieldType, Padding
+from .slots import Context, Parsed, Slot
+from .values import items_of
 
 if TYPE_CHECKING:
     from .._media.images import Geometry
+
+Plain = Any
+"""What is stored under a key, as `encode.py` describes it."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,14 +60,14 @@ class Spec(Picklable, ABC):
         """The stored keys to read."""
 
     @abstractmethod
-    def _decode(self, parsed: list[Any], context: Context) -> Column:
+    def _decode(self, parsed: Parsed, context: Context) -> Column:
         """From the result for each slot. A row that does not fit raises `RowFault`."""
 
     @abstractmethod
-    def _encode(self, value: Any) -> Any:
-        """A sample's value as a plain one (see `encode.py`). One that does not fit raises `FeatureError`."""
+    def _encode(self, value: object) -> Plain:
+        """A sample's value as it is stored. One that does not fit raises `FeatureError`."""
 
-    def _write(self, key: str, value: Any, features: dict[str, Any], lists: dict[str, Any]) -> None:
+    def _write(self, key: str, value: object, features: dict[str, Plain], lists: dict[str, Plain]) -> None:
         features[key] = self._encode(value)
 
     @property
@@ -81,7 +85,7 @@ class Spec(Picklable, ABC):
         """The type, buffer format and shape of an array whose bytes are the stored value."""
         return None
 
-    def _set(self, **values: Any) -> None:
+    def _set(self, **values: object) -> None:
         vars(self).update(values)
 
     def __repr__(self) -> str:
@@ -105,16 +109,16 @@ class Wrapper(Spec):
     def _loss(self) -> str | None:
         return self.spec._loss
 
-    def _sequence_type(self, pad: object) -> FieldType:
+    def _sequence_type(self, pad: Padding) -> FieldType:
         """Of any number of the inner spec's values. Sizes that a raw shape names are one for all of them."""
         item, is_named = self.spec._type, any(slot.is_shared for slot in self.spec._slots(""))
         if is_named and pad is None and item.form != "stack" and -1 not in getattr(self.spec, "shape", ()):
             return replace(replace(item, form="list").sequence(), form="list")
         return item.sequence(pad)
 
-    def _write_sizes(self, parts: Any, features: dict[str, Any]) -> None:
+    def _write_sizes(self, parts: object, features: dict[str, Plain]) -> None:
         """Stores the sizes that the shape of a raw `spec` names, on which a record's parts must agree."""
-        for part in () if parts is None or len(self.spec._slots("")) == 1 else parts:
+        for part in () if parts is None or len(self.spec._slots("")) == 1 else items_of(parts):
             sizes = dict(features)
             self.spec._write("", part, sizes, {})
             features.update((name, size) for name, size in sizes.items() if name)

@@ -37,10 +37,12 @@ class ExampleDecoder(PayloadDecoder):
     """Reads Examples and SequenceExamples by a spec. Without one, it infers it from a sample of `store`."""
 
     def __init__(self, store: Container, features: Features | Sequence[str] | None, lenient: bool) -> None:
-        self._survey = None if isinstance(features, Mapping) else survey(store, features, lenient=lenient)
-        spec = (
-            self._survey.features() if self._survey else settled(features, partial(first_payloads_of, store))
-        )
+        self._survey = None
+        if isinstance(features, Mapping):
+            spec = settled(features, partial(first_payloads_of, store))
+        else:
+            self._survey = survey(store, features, lenient=lenient)
+            spec = self._survey.features()
         self._parser = Parser(spec, is_closed=features is None, is_inferred=bool(self._survey))
         refuse_unmoved_labels(spec)
         self.schema = self._parser.schema

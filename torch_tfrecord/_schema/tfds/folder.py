@@ -17,7 +17,7 @@ from ..._storage.paths import PathLike, StorageOptions, open_file
 from ..._storage.text import read_names
 from ...errors import FormatError
 from ..spec import Spec
-from .leaves import Choice, Leaf, choose, faults_named, read_json, read_leaves
+from .leaves import Choice, Content, Leaf, choose, faults_named, read_json, read_leaves
 from .specs import overridden, spec_of
 from .splits import Split
 
@@ -69,16 +69,16 @@ class Folder:
         self._features_name, self._leaves = features_file.name, read_leaves(features_file, limits)
 
     @cached_property
-    def features(self) -> dict[str, Any]:
+    def features(self) -> dict:
         return self.chosen_features(None)
 
     @cached_property
     def class_names(self) -> dict[str, list[str]]:
         return self.chosen_class_names(None)
 
-    def chosen_features(self, choice: Choice) -> dict[str, Any]:
+    def chosen_features(self, choice: Choice) -> dict:
         """Nested specs. A feature that is left out or overridden need not be one that we can read."""
-        features: dict[str, Any] = {}
+        features: dict = {}
         chosen = choose(self._leaves, choice)
         leaves = [leaf for leaf, _ in chosen]
         for leaf, override in chosen:
@@ -152,7 +152,7 @@ def _label_of(leaf: Leaf) -> Any:
     return leaf.content if leaf.kind == "classLabel" else leaf.content.get("label")
 
 
-def _split(root: str, dataset: str, suffix: str, split: dict[str, Any]) -> Split:
+def _split(root: str, dataset: str, suffix: str, split: Content) -> Split:
     lengths = split.get("shardLengths", [])
     counts = [int(str(count)) for count in lengths] if isinstance(lengths, list) else [-1]
     if min(counts, default=0) < 0 or sum(counts) >= 2**63 or (not counts and int(split.get("numShards", 0))):

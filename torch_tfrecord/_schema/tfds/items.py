@@ -20,8 +20,8 @@ from ..field_type import FieldType
 from ..image_spec import ImageFeature, encoded_images
 from ..list_specs import FixedLenFeature, VarLenFeature, flattened, stored_array
 from ..raw_specs import RawFeature, normal_bools
-from ..slots import ByteStrings, Context, Kind, Slot, Values
-from ..spec import Spec, Wrapper, fits
+from ..slots import ByteStrings, Context, Kind, Parsed, Slot, Values
+from ..spec import Plain, Spec, Wrapper, fits
 from ..values import array_of, bytes_of, channels_first, fitted, is_image
 
 _DEFLATE_RATIO = 1032  # The most bytes that one byte can inflate to.
@@ -34,15 +34,15 @@ _PNG_BITS, _PNG_COLOUR_TYPE, _PNG_PALETTE = 24, 25, 3
 class FixedLenFloat64(FixedLenFeature):
     """Rounds to float32 when it writes, as TFDS does."""
 
-    def _encode(self, value: Any) -> Any:
-        is_absent = value is None or np.array_equal(value, np.full(self.shape, self.default_value))
+    def _encode(self, value: object) -> Plain:
+        is_absent = value is None or np.array_equal(array_of(value), np.full(self.shape, self.default_value))
         return super()._encode(None if is_absent else stored_array(value, "float32"))
 
 
 class VarLenFloat64(VarLenFeature):
     """Rounds to float32 when it writes, as TFDS does."""
 
-    def _encode(self, value: Any) -> Any:
+    def _encode(self, value: object) -> Plain:
         return None if value is None else super()._encode(stored_array(value, "float32"))
 
 
@@ -62,14 +62,14 @@ class InnerVarLen(Spec):
     def _slots(self, key: str) -> list[Slot]:
         return self._flat()._slots(key)
 
-    def _decode(self, parsed: list[Any], context: Context) -> Column:
+    def _decode(self, parsed: Parsed, context: Context) -> Column:
         groups = self._flat()._decode(parsed, context)
         assert isinstance(groups, Groups)
         values = np.array(groups.values, object) if self.dtype in TEXT else groups.values
         arrays = [row.reshape(self.shape) for row in np.split(values, groups.offsets[1:])[:-1]]
         return [array.tolist() for array in arrays] if self.dtype in TEXT else arrays
 
-    def _encode(self, value: Any) -> Any:
+    def _encode(self, value: object) -> Plain:
         stored = stored_array(value, "float32" if self.dtype == "float64" else self.dtype)
         if not fits(stored.shape, self.shape):
             raise FeatureError(f"expected {self._type}, found the shape {stored.shape}")
@@ -100,7 +100,7 @@ class EncodedTensor(Spec):
             return [Slot(f"{key}/value", Kind.BYTES), Slot(f"{key}/shape", Kind.INT64, width=len(self.shape))]
         return [Slot(key, Kind.BYTES)]
 
-    def _decode(self, parsed: list[Any], context: Context) -> Column:
+    def _decode(self, parsed: Parsed, context: Context) -> Column:
         parsed[0].require(1)
         shapes = [self.shape] * len(parsed[0].strings)
         if self.stores_shape:
@@ -134,17 +134,17 @@ class EncodedTensor(Spec):
             expected = f"a multiple of {size}" if -1 in shape else size
             raise FeatureError(f"expected {expected} bytes, found {len(raw)}") from None
 
-    def _stored(self, value: Any) -> tuple[bytes, np.ndarray]:
+    def _stored(self, value: object) -> tuple[bytes, np.ndarray]:
         shape = (value := array_of(value)).shape
         if not fits(shape, self.shape):
             raise FeatureError(f"expected {self._type}, found the shape {tuple(shape)}")
         raw = RawFeature(tuple(shape), self.dtype)._encode(value)
         return zlib.compress(raw) if self.encoding == "zlib" else raw, np.array(shape, np.int64)
 
-    def _encode(self, value: Any) -> Any:
+    def _encode(self, value: object) -> Plain:
         return self._stored(value)[0]
 
-    def _write(self, key: str, value: Any, features: dict[str, Any], lists: dict[str, Any]) -> None:
+    def _write(self, key: str, value: object, features: dict[str, Plain], lists: dict[str, Plain]) -> None:
         features.update(zip((slot.key for slot in self._slots(key)), self._stored(value)))
 
     @property
@@ -196,7 +196,7 @@ class ShapedImage(Spec):
     def _slots(self, key: str) -> list[Slot]:
         return [Slot(key, Kind.BYTES)]
 
-    def _decode(self, parsed: list[Any], context: Context) -> Column:
+    def _decode(self, parsed: Parsed, context: Context) -> Column:
         encoded = encoded_images(parsed[0], context.limits)
         if context.scene:
             size = None if -1 in self.shape[:2] else self.shape[:2]
@@ -244,7 +244,7 @@ class ShapedImage(Spec):
                 "to resize images, pass an ImageFeature in features="
             )
 
-    def _encode(self, value: Any) -> Any:
+    def _encode(self, value: Any) -> Plain:
         """Takes encoded bytes, CHW or HWC. Where both layouts fit, tensors are CHW."""
         if bytes_of(value) is not None:
             return ImageFeature()._encode(value)
@@ -289,7 +289,7 @@ class AbsentImage(Wrapper):
     def _loss(self) -> str:
         return "its dataset has no such images; leave the field out"
 
-    def _encode(self, value: object) -> object:
+    def _encode(self, value: object) -> Plain:
         raise FeatureError(self._loss)
 
 

@@ -33,6 +33,9 @@ _KINDS = {
     "TranslationVariableLanguages": "translation",
 }
 
+Content = dict[str, Any]
+"""An object in a JSON file."""
+
 Overrides = Mapping[str, Any]
 """Names to specs, to None for a feature that is left out, or to further `Overrides`."""
 Choice = Overrides | Iterable[str | Overrides] | str | None
@@ -47,7 +50,7 @@ class Leaf:
     """Of the sequences around it, outermost first; -1 where it varies."""
     kind: str
     """A content key of the current form, or the name of a class that is not TFDS's own."""
-    content: dict[str, Any]
+    content: Content
     """With camelCase keys."""
     depths: tuple[int, ...] = ()
     """For each sequence around it that may hold other features too: how much of `path` names it."""
@@ -89,13 +92,13 @@ def read_leaves(file: File, limits: Limits) -> list[Leaf]:
     return leaves
 
 
-def shape_of(content: dict[str, Any]) -> tuple[int, ...]:
+def shape_of(content: Content) -> tuple[int, ...]:
     shape = content.get("shape") or ()
     sizes = shape.get("dimensions", ()) if isinstance(shape, dict) else shape
     return tuple(map(_size, sizes))
 
 
-def _size(value: Any) -> int:
+def _size(value: object) -> int:
     size = -1 if value is None else int(str(value))
     if size < -1:
         raise FormatError(f"expected a size of -1 or more, found {size}")
@@ -125,7 +128,7 @@ def _walk(
         yield Leaf(path, lengths, kind, content)
 
 
-def _opened(node: Any) -> tuple[str, dict[str, Any]]:
+def _opened(node: Any) -> tuple[str, Content]:
     """A feature's kind and content, as the current form has them."""
     node = _camel_cased(node)
     name = (node["type"] if "type" in node else node["pythonClassName"]).rpartition(".")[2]
@@ -141,7 +144,7 @@ def _opened(node: Any) -> tuple[str, dict[str, Any]]:
     return (_KINDS[name], _camel_cased(content)) if name in _KINDS else (f"the class {name}", {})
 
 
-def _camel_cased(content: dict[str, Any]) -> dict[str, Any]:
+def _camel_cased(content: Content) -> Content:
     return {re.sub("_(.)", lambda match: match[1].upper(), key): value for key, value in content.items()}
 
 
@@ -205,7 +208,7 @@ def _new_leaf(name: str, stored: str, leaves: list[Leaf], may_lack: bool) -> Lea
     )
 
 
-def _flat(overrides: Any, prefix: str) -> Iterator[tuple[str, Spec | None]]:
+def _flat(overrides: object, prefix: str) -> Iterator[tuple[str, Spec | None]]:
     if not isinstance(overrides, Mapping):
         raise TypeError(f"features must hold names, or map names to specs or None; found {overrides!r}")
     for name, value in overrides.items():

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
@@ -11,8 +10,8 @@ from ...errors import FeatureError
 from ..columns import Column, Groups
 from ..coordinate_specs import Coordinates
 from ..field_type import FieldType
-from ..slots import KIND_DTYPES, Context, Kind, Slot, Values, densify, in_part, misfit
-from ..spec import Spec
+from ..slots import KIND_DTYPES, Context, Kind, Parsed, Slot, Values, densify, in_part, misfit
+from ..spec import Plain, Spec
 from ..values import items_of
 from .items import ShapedImage
 
@@ -83,7 +82,7 @@ class Sequence(Spec):
             *(Slot(name, Kind.INT64, is_repeated=True) for name in self._length_keys(own[0].key)),
         ]
 
-    def _decode(self, parsed: list[Any], context: Context) -> Column:
+    def _decode(self, parsed: Parsed, context: Context) -> Column:
         widths = [slot.width * self.objects for slot in self.item._slots("")]
         offsets = parsed[0].offsets // widths[0]
         for values, width in zip(parsed, widths):
@@ -125,11 +124,12 @@ class Sequence(Spec):
             _require_equal(np.diff(levels[-1][values.offsets]), np.diff(below), "items, by the row lengths")
         return levels
 
-    def _encode(self, value: Any) -> Any:
+    def _encode(self, value: object) -> Plain:
         raise FeatureError("a TFDS sequence cannot be a step of a FeatureList")
 
-    def _write(self, key: str, value: Any, features: dict[str, Any], lists: dict[str, Any]) -> None:
-        items, row_lengths = [[] if value is None else value], []
+    def _write(self, key: str, value: object, features: dict[str, Plain], lists: dict[str, Plain]) -> None:
+        items: list = [[] if value is None else value]
+        row_lengths = []
         for length in self.lengths:
             items = list(map(items_of, items))
             sizes = [len(row) for row in items]
@@ -137,7 +137,7 @@ class Sequence(Spec):
                 raise FeatureError(f"expected {length} items in the sequence, found {min(other)}")
             row_lengths.append(np.array(sizes, np.int64))
             items = [item for row in items for item in row]
-        written: list[dict[str, Any]] = [{} for _ in items]
+        written: list[dict[str, Plain]] = [{} for _ in items]
         for item, target in zip(items, written):
             self.item._write(key, item, target, {})
         for slot in self.item._slots(key):
@@ -150,7 +150,7 @@ def _require_equal(expected: np.ndarray, found: np.ndarray, what: str) -> None:
         raise misfit(wrong[0], f"{expected[wrong[0]]} {what}", found[wrong[0]])
 
 
-def _joined(values: list[Any], kind: Kind) -> Any:
+def _joined(values: list[Plain], kind: Kind) -> Plain:
     if any(value is None for value in values):
         raise FeatureError("expected a value for each item, found none")
     if kind == Kind.BYTES:

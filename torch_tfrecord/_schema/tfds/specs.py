@@ -3,7 +3,6 @@
 import math
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -17,10 +16,10 @@ from ..list_specs import FixedLenFeature, VarLenFeature
 from ..slots import Kind
 from ..spec import Spec
 from .items import MODES, AbsentImage, EncodedTensor, FixedLenFloat64, InnerVarLen, ShapedImage, VarLenFloat64
-from .leaves import Leaf, shape_of
+from .leaves import Content, Leaf, shape_of
 from .sequences import Sequence
 
-_TENSORS: dict[str, dict[str, Any]] = {
+_TENSORS: dict[str, Content] = {
     "tensor": {},
     "audio": {"dtype": "int64"},
     "classLabel": {"dtype": "int64"},
@@ -128,7 +127,7 @@ def _list_spec(
     return varying(dtype, shape=whole[1:]) if whole[0] == -1 else InnerVarLen(whole, dtype)
 
 
-def _lowest(dtype: str) -> Any:
+def _lowest(dtype: str) -> object:
     """What TFDS reads for an optional tensor that is absent."""
     if dtype in TEXT:
         return ""
