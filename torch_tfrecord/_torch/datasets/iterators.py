@@ -17,7 +17,7 @@ from ..._engine.running.marks import decode_mark, encode_mark, meaning_of_marks,
 from ..._order.schedule import Cursor
 from ..._order.shard import Shard
 from .epochs import EpochClock
-from .watch import LAST_WATCHED_STEP, PassWatch
+from .passes import LAST_WATCHED_STEP, PassWatch
 
 _STATE_VERSION = 2
 """Version 1 is that of releases before 0.3.0."""

@@ -26,7 +26,7 @@ from ..._order.schedule import Cursor
 from ..._order.shard import Shard
 from ..datasets.datasets import Pipeline, plan_of, plans_within, steps_per_epoch
 from ..datasets.epochs import EpochClock
-from ..datasets.watch import PassWatch
+from ..datasets.passes import PassWatch
 from .arguments import describe_arguments, refuse_two_splits, refuse_unequal, refuse_wrong, warn_of_unused
 from .feeding import Feeder, default_threads
 from .passes import Pass, Passes, Position
