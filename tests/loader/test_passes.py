@@ -1,5 +1,6 @@
 """Several iterators of one Loader, and its state after any sequence of calls."""
 
+import pickle
 from functools import cache
 from itertools import islice
 
@@ -180,6 +181,13 @@ def test_passes_after_a_kept_peek_have_the_state():
     list(islice(loader, 2))
     assert loader.state_dict() == state_at(2, 2)
     peek.close()
+
+
+def test_a_pickled_loader_has_the_same_state_and_next_pass():
+    (loader := new_loader()).load_state_dict(state_at(2, 1))
+    for _ in islice(loader, 3):
+        assert pickle.loads(pickle.dumps(loader)).state_dict() == loader.state_dict()
+    assert ids_of(pickle.loads(pickle.dumps(loader))) == ids_of(loader) == rest_of(3)
 
 
 def test_a_peek_does_not_use_up_a_loaded_position():

@@ -3,7 +3,9 @@
 import io
 import logging
 import os
+import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -121,10 +123,37 @@ def test_indexing_scanning_and_the_cache_are_logged(tmp_path, caplog):
     }
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="OpenMP is found only there")
+def test_fetching_threads_start_no_teams_of_torch_threads():
+    def team(_):
+        torch.ones(1 << 20).sum()
+        return torch.get_num_threads()
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        loader = ttr.Loader(ttr.from_tensor_slices(np.arange(8)).batch(1).map(team), num_threads=2)
+        assert set(loader) == {1}
+        with ThreadPoolExecutor(1) as later:
+            assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == 3
+    finally:
+        torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize(("allowed", "threads"), [(112, 14), (56, 14), (14, 14), (4, 4)])
+def test_ranks_that_are_bound_to_their_cores_keep_them(dataset, monkeypatch, tmp_path, allowed, threads):
+    monkeypatch.setattr("torch_tfrecord._storage.resources._PROC", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(allowed), raising=False)
+    monkeypatch.setattr(os, "cpu_count", lambda: 112)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "8")
+    assert ttr.Loader(dataset.with_features({"image": ttr.ImageFeature()}), 4).num_threads == threads
+
+
 @pytest.mark.parametrize(("cores", "ranks", "threads"), [(6, 1, 6), (48, 8, 6), (128, 2, 16), (2, 4, 1)])
 def test_default_threads_share_the_cores(dataset, monkeypatch, tmp_path, cores, ranks, threads):
     monkeypatch.setattr("torch_tfrecord._storage.resources._PROC", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores), raising=False)
+    monkeypatch.setattr(os, "cpu_count", lambda: cores)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", str(ranks))
     images = dataset.with_features({"image": ttr.ImageFeature()})
     assert ttr.Loader(images, 4).num_threads == threads

@@ -63,12 +63,10 @@ def asking_loop() -> ForLoop | None:
     return ForLoop(id(frame), frame.f_code, frame.f_lasti) if is_for else None
 
 
-def is_within(*functions: str) -> bool:
-    """Whether one of the functions with these names is running, in either package of Lightning."""
-    return any(
-        frame.f_code.co_name in functions and "lightning" in _module_of(frame).partition(".")[0]
-        for frame in _frames()
-    )
+def lightning_call(*functions: str) -> Mapping[str, object] | None:
+    """The variables of the innermost call of one of Lightning's functions, under either of its names."""
+    named = (frame for frame in _frames() if frame.f_code.co_name in functions)
+    return next((each.f_locals for each in named if "lightning" in _module_of(each).partition(".")[0]), None)
 
 
 def running_method(kind: type, name: str) -> Mapping[str, Any] | None:

@@ -191,7 +191,12 @@ class LoaderFeed(Feed["Position"]):
             elif is_needed and self.loader.strict:
                 raise lost_position(self.loader)
             return bool(self._loaded_by_user) or not is_needed
-        position, fits = self.loader._position_of(state, strict=is_needed and self.loader.strict)
+        try:
+            position, fits = self.loader._position_of(state, strict=is_needed and self.loader.strict)
+        except ValueError:
+            if is_needed or not self.loader.strict:
+                raise
+            return True  # Other data may follow a whole epoch, whatever the state says of the old.
         self._latest = position, self._drawn_in(state)
         self._first_epoch = state.get(_NOTES, {}).get("first_epoch", self._epoch)
         return fits or not is_needed

@@ -14,7 +14,7 @@ import torch.distributed
 from torch.utils.data import IterableDataset
 
 from .._base.faults import warn
-from .callers import is_within, misfit, running_instance
+from .callers import lightning_call, misfit, running_instance
 from .lightning_callback import running_trainer
 from .lightning_feeds import Feed, LoaderFeed, lost_position, new_feed, takes_iterator
 from .wrappers import is_loader, parts_of
@@ -113,7 +113,7 @@ class _Fit:
         loop, states = self._loop, self._loop._combined_loader_states_to_load
         self._taken = loop._combined_loader_states_to_load = []
         batches = loop.epoch_loop.batch_progress
-        is_tuning = is_within("_lr_find", "_scale_batch_size")  # The tuner restores its own checkpoints.
+        is_tuning = bool(lightning_call("_lr_find", "_scale_batch_size"))  # It restores its own checkpoints.
         is_open = not is_tuning and _is_epoch_open(loop)
         has_ended = is_open and batches.is_last_batch and batches.current.processed == batches.current.ready
         is_under_way = is_open and not has_ended and batches.current.processed > 0
@@ -238,9 +238,9 @@ def refuse_if_out_of_sight(loader: "Loader") -> None:
         raise lost_position(trainer.train_dataloader)
 
 
-def is_rebuilding() -> bool:
-    """Lightning makes a copy of a loader from its attributes, some of which it has set itself."""
-    return is_within("_reinstantiate_wrapped_cls")
+def loader_being_copied() -> object:
+    """Lightning copies a loader from its attributes, with a sampler of its own choice. Otherwise None."""
+    return (lightning_call("_reinstantiate_wrapped_cls") or {}).get("orig_object")
 
 
 def _predict_in_order(loop: Any) -> None:

@@ -1,14 +1,17 @@
 """The executor. Records are read in tasks, on threads, and flow through the plan's stages as items."""
 
+import ctypes
 import math
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, nullcontext
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+import torch
 
 from ..._base.concurrency import map_ahead
 from ..._batching.samples import handed_out
@@ -25,6 +28,8 @@ from .meter import Meter
 from .pacing import paced
 from .reader import Reader
 from .tasks import Task, tasks_of
+
+_this_thread = threading.local()
 
 
 def run(
@@ -103,7 +108,7 @@ def _read(maker: ItemMaker, steps: Sequence[Step], place: Place) -> Items:
         meter = reader.meter
         marked = meter.timed("request", maker.marked(tasks, done))
         results = map_ahead(
-            partial(_made_now, ahead, meter),
+            partial(_made_now, ahead, meter, threads > 1),
             marked,
             threads,
             reader.depth,
@@ -127,15 +132,30 @@ def _through(functions: Sequence[Callable[[Any], Iterable[Any]]], values: Iterab
     return reduce(lambda values, function: function(values), functions, values)
 
 
-def _made_now(functions: Sequence[Callable[[Any], Iterable[Any]]], meter: Meter, task: Any) -> Iterator[Any]:
+def _made_now(
+    functions: Sequence[Callable[[Any], Iterable[Any]]], meter: Meter, is_one_of_many: bool, task: Any
+) -> Iterator[Any]:
     """The task's values. An error waits until those before it have been handed out."""
     values: deque[Any] = deque()
+    if is_one_of_many:
+        _keep_torch_on_this_thread()
     try:
         with meter.stage("task") if functions else nullcontext():
             values.extend(_through(functions, [task]))
     except Exception as error:
         return _handed_out(values, error)
     return _handed_out(values, None)
+
+
+def _keep_torch_on_this_thread() -> None:
+    """torch starts a team of threads for each thread that uses it, so fetching threads would multiply.
+
+    OpenMP's own setting is for one thread, while `torch.set_num_threads` would reach the user's later ones.
+    """
+    if not vars(_this_thread):
+        _this_thread.team = torch.get_num_threads()  # Its first call on a thread sets OpenMP up.
+        with suppress(AttributeError, TypeError):  # Not every build of torch has OpenMP where this looks.
+            ctypes.CDLL(None).omp_set_num_threads(1)
 
 
 def _handed_out(values: deque[Any], error: Exception | None) -> Iterator[Any]:

@@ -1,7 +1,8 @@
-"""A pass over an iterable dataset, directly or in a stock DataLoader's worker."""
+"""Runs a pass over an iterable dataset, directly or in a stock DataLoader's worker."""
 
 from collections.abc import Generator
 from contextlib import closing
+from dataclasses import replace
 from itertools import islice
 from typing import Any, Self
 
@@ -17,32 +18,30 @@ from ..._engine.running.marks import decode_mark, encode_mark, meaning_of_marks,
 from ..._order.schedule import Cursor
 from ..._order.shard import Shard
 from .epochs import EpochClock
-from .passes import LAST_WATCHED_STEP, PassWatch
+from .passes import LAST_WATCHED_STEP, Pass
 
 _STATE_VERSION = 2
 """Version 1 is that of releases before 0.3.0."""
 
 
-def begin_pass(plan: Plan, clock: EpochClock, shard: Shard) -> "Pass":
+def begin_pass(plan: Plan, clock: EpochClock, shard: Shard) -> "DatasetIterator":
     refuse_losses(plan)
-    worker = get_worker_info()
-    place = (worker.id, worker.num_workers) if worker else (0, 1)
-    reader = Reader(shard, *place, keeps_count=shard.world_size > 1 and shard.remainder != "keep")
-    return Pass(plan, clock, reader)
+    return DatasetIterator(Pass(plan, shard, clock.start_of(clock.begin_pass(), plan, shard), clock))
 
 
-class Pass:
+class DatasetIterator:
     """It has the state methods that torchdata's StatefulDataLoader looks for."""
 
-    def __init__(self, plan: Plan, clock: EpochClock, reader: Reader) -> None:
-        self._plan, self._clock, self._reader = plan, clock, reader
-        self._start(clock.start_of(clock.begin_pass(), plan, reader.shard), 0)
+    def __init__(self, own: Pass) -> None:
+        worker, shard = get_worker_info(), own.shard
+        place = (worker.id, worker.num_workers) if worker else (0, 1)
+        self._reader = Reader(shard, *place, keeps_count=shard.world_size > 1 and shard.remainder != "keep")
+        self._run(own, 0)
 
-    def _start(self, cursor: Cursor, done: Mark) -> None:
-        self._cursor, self._done = cursor, done
-        items = run(self._plan, cursor, self._reader, after=done)
-        watch = PassWatch(self._plan, self._reader.shard, cursor, self._clock)
-        self._steps = _watched(items, watch, self._plan, self._reader.shard)
+    def _run(self, own: Pass, done: Mark) -> None:
+        self._pass, self._done = own, done
+        own.begin()
+        self._steps = _watched(run(own.given, own.start, self._reader, after=done), own)
 
     def __iter__(self) -> Self:
         return self
@@ -55,7 +54,7 @@ class Pass:
         self._steps.close()
 
     def _identity(self, cursor: Cursor) -> dict[str, Any]:
-        reader, plan = self._reader, self._plan.at(cursor)
+        reader, plan = self._reader, self._pass.given.at(cursor)
         layout = [reader.shard.world_size, reader.workers, plan.batching.size if plan.batching else 1]
         identity = {"data": stamp_of(plan.fingerprint, cursor), "layout": layout}
         if not plan.is_counted:  # Each rank has come a different way.
@@ -63,7 +62,7 @@ class Pass:
         return identity
 
     def state_dict(self) -> dict[str, Any]:
-        cursor = self._cursor
+        cursor = self._pass.start
         position = {"epoch": cursor.epoch, "steps": encode_mark(self._done)}
         return {"version": _STATE_VERSION, **self._identity(cursor), **position}
 
@@ -79,15 +78,15 @@ class Pass:
         for name, value in self._identity(cursor).items():
             if state.get(name) != value:
                 remedy = "; to change ranks, workers or batch size, use Loader" * (
-                    name == "layout" and self._plan.is_counted
+                    name == "layout" and self._pass.given.is_counted
                 )
                 raise ValueError(
                     f"this state is for another {name}: expected {value}, found {state.get(name)}{remedy}"
                 )
         self.close()
-        self._start(cursor, decode_mark(state["steps"]))
-        self._clock.resume_in(cursor.epoch)
-        self._clock.go_on_from(cursor)
+        self._run(replace(self._pass, start=cursor), decode_mark(state["steps"]))
+        self._pass.clock.resume_in(cursor.epoch)
+        self._pass.clock.go_on_from(cursor)
 
 
 def refuse_clash(plan: Plan) -> None:
@@ -96,9 +95,8 @@ def refuse_clash(plan: Plan) -> None:
         raise ValueError(plan.clash)
 
 
-def _watched(
-    items: Generator[Item, None, None], watch: PassWatch, plan: Plan, shard: Shard
-) -> Generator[Item, None, None]:
+def _watched(items: Generator[Item, None, None], own: Pass) -> Generator[Item, None, None]:
+    plan, shard = own.given, own.shard
     refuse_clash(plan)
     fetch = current_fetch()
     size = fetch.batch_size if fetch else 1
@@ -111,13 +109,13 @@ def _watched(
                 if number and is_plain_loop and shard.world_size > 1:
                     _refuse_plain_loop(shard)
                 if number % size == 0:
-                    watch.step()
+                    own.advance()
                 yield item
                 del item
             yield from items
-            watch.end(is_complete=True)
+            own.end(is_complete=True)
         finally:
-            watch.end(is_complete=False)
+            own.end(is_complete=False)
 
 
 def _refuse_plain_loop(shard: Shard) -> None:

@@ -1,4 +1,7 @@
-"""What must happen once a pass turns out to be more than a peek, under any loader or none."""
+"""One pass over a dataset, under any loader or none, and what is checked once it is more than a peek."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from torch.utils.data import get_worker_info
 
@@ -13,34 +16,52 @@ LAST_WATCHED_STEP = 100
 """A pass that is left before this many batches may be one rank's look at the data."""
 
 
-class PassWatch:
-    def __init__(self, plan: Plan, shard: Shard, cursor: Cursor, clock: EpochClock) -> None:
-        self._plan, self._shard, self._cursor, self._clock = plan.at(cursor), shard, cursor, clock
-        self._steps, self._is_over = 0, False
-        if shard.world_size > 1 and not cursor.is_under_way:
-            clock.allow_peek(cursor.epoch)
+@dataclass(eq=False)
+class Pass:
+    """What one rank reads from `start` to the end of its epoch, and how far it has come.
 
-    def step(self) -> None:
+    Making one reads and changes nothing. Whoever runs it calls `begin`, `advance` for each batch, and `end`.
+    """
+
+    given: Plan
+    """Before the default seed is put in."""
+    shard: Shard
+    start: Cursor
+    clock: EpochClock
+    done: int = field(default=0, init=False)
+    """How many batches it has handed out."""
+    is_complete: bool = field(default=False, init=False)
+    _is_over: bool = field(default=False, init=False)
+
+    @cached_property
+    def plan(self) -> Plan:
+        return self.given.at(self.start)
+
+    def begin(self) -> None:
+        if self.shard.world_size > 1 and not self.start.is_under_way:
+            self.clock.allow_peek(self.start.epoch)
+
+    def advance(self) -> None:
         """Is called before each batch is handed out."""
-        self._steps += 1
-        if self._steps == 2:
+        if self.done == 1:
             self._read_on()
-        elif self._steps == LAST_WATCHED_STEP:
+        elif self.done + 1 == LAST_WATCHED_STEP:
             self._compare_ranks()
+        self.done += 1
 
     def end(self, is_complete: bool) -> None:
         """Only the first call counts."""
-        was_over, self._is_over = self._is_over, True
-        if was_over:
+        if self._is_over:
             return
-        if self._steps < 2:
-            self._read_on() if is_complete else self._clock.note_peek(self._cursor.epoch)
-        if is_complete and self._steps < LAST_WATCHED_STEP:
+        self._is_over, self.is_complete = True, is_complete
+        if self.done < 2:
+            self._read_on() if is_complete else self.clock.note_peek(self.start.epoch)
+        if is_complete and self.done < LAST_WATCHED_STEP:
             self._compare_ranks()
 
     def _read_on(self) -> None:
-        plan, shard = self._plan, self._shard
-        self._clock.note_reading(self._cursor.seed)
+        plan, shard = self.plan, self.shard
+        self.clock.note_reading(self.start.seed)
         is_training = plan.is_shuffled or None in (plan.extent.passes, plan.extent.rounds)
         if shard.remainder or shard.world_size == 1 or is_training or not plan.is_counted:
             return
@@ -53,10 +74,10 @@ class PassWatch:
             )
 
     def _compare_ranks(self) -> None:
-        plan, shard = self._plan, self._shard
+        plan, shard = self.plan, self.shard
         if not (shard.is_automatic or shard.neighbours) or shard.world_size == 1 or get_worker_info():
             return
-        epoch, size = self._cursor.epoch * plan.is_shuffled, plan.batching.size if plan.batching else 1
+        epoch, size = self.start.epoch * plan.is_shuffled, plan.batching.size if plan.batching else 1
         other = rank_that_differs(key_of(plan.fingerprint, epoch, size), neighbours=shard.neighbours)
         if other is not None:
             raise ValueError(

@@ -27,7 +27,7 @@ from ..._order.schedule import Cursor, Extent
 from ..._order.shard import Shard
 from ..._order.stages import Pick
 from .devices import deferring, delivered, made_current, pinned, pinning_device
-from .passes import Pass
+from .passes import LoaderPass
 from .sampling import Draw
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ def _filled(items: Items, plan: Plan, epoch: int, finish: Callable[[object], obj
             yield value, ids, key, mark
 
 
-def _with_repeats_marked(items: Items, own: Pass) -> Items:
+def _with_repeats_marked(items: Items, own: LoaderPass) -> Items:
     assert own.plan.batching
     size = own.plan.batching.size
     padded = own.schedule.padded_steps(own.start) if own.steps else set()
@@ -94,7 +94,7 @@ class Feeder:
 
     _pool: "_WorkerPool | None" = None
 
-    def items(self, loader: "Loader", own: Pass, meter: Meter) -> Items:
+    def items(self, loader: "Loader", own: LoaderPass, meter: Meter) -> Items:
         """In place of its key, each item has the number of the worker that made it, if there are workers."""
         device, job = loader.device, _Job(own.start, own.shard, own.draw, loader.equal_batches)
         plan, pin_for = deferring(own.given, device), pinning_device(device, loader.pin_memory)

@@ -26,10 +26,9 @@ from ..._order.schedule import Cursor
 from ..._order.shard import Shard
 from ..datasets.datasets import Pipeline, plan_of, plans_within, steps_per_epoch
 from ..datasets.epochs import EpochClock
-from ..datasets.passes import PassWatch
 from .arguments import describe_arguments, refuse_two_splits, refuse_unequal, refuse_wrong, warn_of_unused
 from .feeding import Feeder, default_threads
-from .passes import Pass, Passes, Position
+from .passes import LoaderPass, Passes, Position
 from .sampling import NoIndices, OwnBatchSampler, OwnSampler, SamplerForLightning, Sampling, index_finder
 from .state import State, StateDict, after_change, after_release, decode_state, misfit_of
 from .statistics import LoaderStats, Timing
@@ -124,14 +123,11 @@ class Loader(DataLoader[Any]):
         strict: bool = True,
         group: "Group | None" = None,
     ) -> None:
-        if isinstance(sampler, SamplerForLightning):
-            original = sampler.loader
+        if isinstance(original := lightning_loops.loader_being_copied(), Loader):
             shuffle, sampler, batch_sampler = original.shuffle, original._given(False), original._given(True)
-        is_copy = lightning_loops.is_rebuilding()
-        if (
-            is_copy and (trainer := running_trainer()) and trainer.predicting
-        ):  # Each record once, as it wants.
-            drop_last, remainder = False, remainder or (None if equal_batches else "keep")
+            if (trainer := running_trainer()) and trainer.predicting:
+                # Lightning predicts on each record once, whatever a stock loader was told.
+                drop_last, remainder = False, remainder or (None if equal_batches else "keep")
         if batch_sampler is not None and (batch_size not in (None, 1) or sampler is not None or drop_last):
             raise ValueError("a batch_sampler takes the place of batch_size, sampler and drop_last")
         given = sampler if batch_sampler is None else batch_sampler
@@ -171,7 +167,7 @@ class Loader(DataLoader[Any]):
         self._show_samplers()
         refuse_unequal(self)
         refuse_two_splits(self)
-        if not is_copy:
+        if original is None:
             warn_of_unused(self, seed, generator)
 
     @property
@@ -278,7 +274,7 @@ class Loader(DataLoader[Any]):
         """This rank's batches in a whole epoch."""
         plan, shard = self._current_plan(), self._shard()
         if self._sampling:
-            cursor = (self._passes.position() or self._next_pass().position).cursor
+            cursor = self._position().cursor if self._sampling.gives_batches else Cursor(0)
             plan = self._sampling.sized(plan, self.seed or cursor.seed, cursor.epoch)
         return steps_per_epoch(plan, shard)
 
@@ -315,7 +311,10 @@ class Loader(DataLoader[Any]):
             >>> [loader.state_dict()["epoch"] for batch in loader]
             [0, 0, 0, 1]
         """
-        return (self._passes.position() or self._next_pass().position).state_dict()
+        return self._position().state_dict()
+
+    def _position(self) -> Position:
+        return self._passes.position() or self._next_pass().position
 
     def load_state_dict(self, state: Mapping[str, Any], *, strict: bool | None = None) -> None:
         """Makes the next pass go on from a saved position, without reading what came before it.
@@ -361,17 +360,16 @@ class Loader(DataLoader[Any]):
             raise ValueError("this state is damaged: it is past the dataset's last repeat")
         return own.starting_at(after_release(own.given, cursor), own.saved_draw).position, True
 
-    def _pass_from(self, cursor: Cursor, saved_draw: str = "", is_thorough: bool = True) -> Pass:
+    def _pass_from(self, cursor: Cursor, saved_draw: str = "", is_thorough: bool = True) -> LoaderPass:
         plan, workers = self._current_plan(is_thorough), max(1, self.num_workers)
-        return Pass(
-            plan, self._sampling, self._wrapped, self.seed, self._shard(), workers, cursor, saved_draw
-        )
+        reading = workers, self._sampling, self._wrapped, self.seed, saved_draw
+        return LoaderPass(plan, self._shard(), cursor, self._clock, *reading)
 
-    def _pass_of_epoch(self, epoch: int, is_thorough: bool = True) -> Pass:
+    def _pass_of_epoch(self, epoch: int, is_thorough: bool = True) -> LoaderPass:
         own = self._pass_from(Cursor(epoch), is_thorough=is_thorough)
         return own.starting_at(self._clock.start_of(epoch, own.given, own.shard))
 
-    def _next_pass(self, is_thorough: bool = False) -> Pass:
+    def _next_pass(self, is_thorough: bool = False) -> LoaderPass:
         if loaded := self._passes.loaded:
             return self._pass_from(loaded.cursor, loaded.own.saved_draw, is_thorough)
         return self._pass_of_epoch(self._clock.upcoming, is_thorough)
@@ -392,8 +390,7 @@ class Loader(DataLoader[Any]):
         """
         if self._timing is None:
             raise RuntimeError("this Loader has no statistics until a pass has begun")
-        position = self._passes.position() or self._next_pass().position
-        return replace(self._timing.stats(), sources=position.sources())
+        return replace(self._timing.stats(), sources=self._position().sources())
 
     def __iter__(self) -> Generator[Any, None, None]:  # type: ignore[override]
         # A generator, so the epoch binds at the first batch: frameworks call set_epoch after iter.
@@ -406,36 +403,36 @@ class Loader(DataLoader[Any]):
             self._passes.end(loop)
 
     def _batches_of(
-        self, own: Pass, on_step: Callable[[], None] = lambda: None
+        self, own: LoaderPass, on_step: Callable[[], None] = lambda: None
     ) -> Generator[object, None, None]:
         """Runs a pass. `on_step` is called before each batch is handed out."""
-        timing = Timing(own.given, self.num_threads, self.num_workers)
+        timing, is_counted = Timing(own.given, self.num_threads, self.num_workers), own.given.is_counted
         if own.saved_draw and own.draw_digest and own.saved_draw != own.draw_digest:
             raise ValueError(
                 "the sampler gives other indices than it did when this state was saved; restore its weights "
                 f"or generator first, or let it draw from the global generators. {_NEXT_EPOCH}"
             )
-        watch = PassWatch(own.plan, own.shard, own.start, self._clock)
+        own.begin()
         try:
             if own.steps != 0:
                 with closing(self._feeder.items(self, own, timing.meter)) as items:
                     asked = timing.began
                     for value, ids, worker, mark in items:
-                        watch.step()
+                        own.advance()
                         vars(self).update(_timing=timing.handed_out(asked), _latest_ids=ids)
-                        own.advance(worker or 0 if self.num_workers else 0, mark)
+                        if not is_counted:
+                            own.note_mark(worker or 0 if self.num_workers else 0, mark)
                         if own.done == own.steps:
                             items.close()  # Nobody need ask for more once they know the length.
-                            own.is_complete = True
-                            watch.end(is_complete=True)
+                            own.end(is_complete=True)
                         on_step()
                         yield value
                         del value
                         asked = perf_counter()
-            self._timing, own.is_complete = timing, True
-            watch.end(is_complete=True)
+            self._timing = timing
+            own.end(is_complete=True)
         finally:
-            watch.end(is_complete=False)
+            own.end(is_complete=False)
 
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_feeder": Feeder(), "_timing": None, "_finder": None, "sampler": None}

@@ -12,31 +12,24 @@ from ..._engine.plan.variants import places_at, source_names
 from ..._engine.running.marks import meaning_of_marks
 from ..._order.hashing import key_of
 from ..._order.schedule import Cursor, Schedule
-from ..._order.shard import Shard
 from ..datasets.epochs import EpochClock
+from ..datasets.passes import Pass
 from .sampling import Draw, Sampling
 from .state import Owner, State, StateDict, encode_state
 from .statistics import SourceStats
 
 
 @dataclass(eq=False)
-class Pass:
-    """What a Loader was given when a pass began, and how far the pass has come. Making one reads nothing."""
+class LoaderPass(Pass):
+    """It also holds what its Loader was given when it began, and knows its position."""
 
-    given: Plan
-    """Before the sampler's draw and the default seed."""
+    workers: int
     sampling: Sampling | None
     wrapped: list[Plan]
     """Those of our datasets that are read through a wrapper."""
     seed: int | None
-    shard: Shard
-    workers: int
-    start: Cursor
     saved_draw: str = ""
     """The digest of the sampler's draw in the state that this pass goes on from."""
-    done: int = field(default=0, init=False)
-    """How many batches it has handed out."""
-    is_complete: bool = field(default=False, init=False)
     _marked: Cursor | None = field(default=None, init=False)
 
     @cached_property
@@ -58,12 +51,11 @@ class Pass:
         """From its start to its end. None if it has no end, or only reading can tell."""
         return self.schedule.steps_left(self.start) if self.given.is_counted else None
 
-    def advance(self, worker: int, mark: Mark) -> None:
-        self.done += 1
-        if not self.given.is_counted:
-            marks = (self._marked or self.start).marks or (None,) * self.workers
-            marks = (*marks[:worker], mark, *marks[worker + 1 :])
-            self._marked = self.start._replace(marks=marks, turn=(worker + 1) % self.workers)
+    def note_mark(self, worker: int, mark: Mark) -> None:
+        """After a filter, a worker's mark takes the place of a count of steps."""
+        marks = (self._marked or self.start).marks or (None,) * self.workers
+        marks = (*marks[:worker], mark, *marks[worker + 1 :])
+        self._marked = self.start._replace(marks=marks, turn=(worker + 1) % self.workers)
 
     @property
     def position(self) -> "Position":
@@ -91,14 +83,14 @@ class Pass:
         may_drift = self.shard.remainder == "keep" and not self.sampling
         return dict(owner) if may_drift and plan.schedule(self.shard, 1).ranks_drift else None
 
-    def starting_at(self, cursor: Cursor, saved_draw: str = "") -> "Pass":
+    def starting_at(self, cursor: Cursor, saved_draw: str = "") -> "LoaderPass":
         return replace(self, start=cursor, saved_draw=saved_draw)
 
 
 class Position(NamedTuple):
     """A point in a pass. Noting one costs next to nothing, since the cursor is worked out on demand."""
 
-    own: Pass
+    own: LoaderPass
     done: int
     marked: Cursor | None
     """After a filter, where steps say nothing: how far each worker had come."""
@@ -134,7 +126,7 @@ class Position(NamedTuple):
 class Loop:
     """Someone's loop over a Loader."""
 
-    own: Pass
+    own: LoaderPass
     statement: ForLoop | None
     """None if the batches are taken with `next`, from an iterator that its holder may have forgotten."""
     first_generation: int
@@ -167,7 +159,11 @@ class Passes:
         self._ended: tuple[Position, int] | None = None
 
     def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "trained": type(None), "_open": [], "_latest": None, "_first_after_load": None}
+        """A copy has the same state and the same next pass, but none of the loops."""
+        copy, position = Passes(self._clock), self.position()
+        copy._loaded = self._loaded if self.loaded else None
+        copy._ended = position and (position, self._clock.generation)
+        return vars(copy)
 
     @property
     def is_fresh(self) -> bool:
@@ -206,7 +202,7 @@ class Passes:
             return self._ended[0]
         return self.loaded
 
-    def begin(self, own: Pass, statement: ForLoop | None) -> Loop:
+    def begin(self, own: LoaderPass, statement: ForLoop | None) -> Loop:
         loop = Loop(own, statement, self._clock.generation, self._clock.generation)
         if self.loaded and not self._first_after_load:
             self._first_after_load = loop
