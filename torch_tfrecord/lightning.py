@@ -68,6 +68,7 @@ class _DataModule(LightningDataModule):
     shuffle: bool | int
     seed: int | None
     split_seed: int
+    split_by: str | None
     drop_last: bool
     dataset_options: Mapping[str, Any] | None
     loader_options: dict[str, object]
@@ -85,6 +86,8 @@ class _DataModule(LightningDataModule):
         vars(self).update(_rebuilt(named), loader_options=_rebuilt(options))
         if self.val_size < 0 or (isinstance(self.val_size, float) and not self.val_size < 1):
             raise ValueError(f"val_size must be a count, or a fraction below 1, found {self.val_size}")
+        if self.split_by is not None and not 0 < self.val_size < 1:
+            raise ValueError(f"split_by needs a fraction as val_size, found {self.val_size}")
         if type(self).__init__ is variables["__class__"].__init__:  # Another constructor saves its own.
             self._save_arguments(named | options)
 
@@ -98,7 +101,9 @@ class _DataModule(LightningDataModule):
             )
 
     def _split(self, dataset: _Dataset) -> list[_Dataset]:
-        """The training and validation parts. They depend only on the record count and `split_seed`."""
+        """The training and validation parts. They are the same for every stage's spec."""
+        if self.split_by is not None:
+            return dataset.split([1 - self.val_size, self.val_size], by=self.split_by, seed=self.split_seed)
         whole, size = dataset.num_records or 0, self.val_size
         count = max(1, round(size * whole)) if isinstance(size, float) else size
         if count >= whole:
@@ -197,6 +202,7 @@ class TFRecordDataModule(_DataModule):
         shuffle: Whether to shuffle for training, or a buffer size.
         seed: Of the shuffle, crops and flips. The default is 0, or that of `seed_everything`.
         split_seed: Chooses the records that `val_size` holds out.
+        split_by: A field whose values are held out whole, as `by` in `split`. `val_size` must be a fraction.
         drop_last: Whether training leaves out a last step of short batches.
         dataset_options: Further arguments for `TFRecordDataset`.
         **loader_options: Further arguments for each stage's `Loader`, such as `num_workers`, `collate_fn`
@@ -237,6 +243,7 @@ class TFRecordDataModule(_DataModule):
         shuffle: bool | int = True,
         seed: int | None = None,
         split_seed: int = 0,
+        split_by: str | None = None,
         drop_last: bool = False,
         dataset_options: Mapping[str, Any] | None = None,
         **loader_options: Unpack[_LoaderOptions],
@@ -325,6 +332,7 @@ class CifarDataModule(_DataModule):
         shuffle: Whether to shuffle for training, or a buffer size.
         seed: Of the shuffle, crops and flips. The default is 0, or that of `seed_everything`.
         split_seed: Chooses the records that `val_size` holds out.
+        split_by: A field whose values are held out whole, as `by` in `split`. `val_size` must be a fraction.
         drop_last: Whether training leaves out a last step of short batches.
         dataset_options: Further arguments for `CifarBinaryDataset`.
         **loader_options: Further arguments for each stage's `Loader`, such as `num_workers`, `collate_fn`
@@ -358,6 +366,7 @@ class CifarDataModule(_DataModule):
         shuffle: bool | int = True,
         seed: int | None = None,
         split_seed: int = 0,
+        split_by: str | None = None,
         drop_last: bool = False,
         dataset_options: Mapping[str, Any] | None = None,
         **loader_options: Unpack[_LoaderOptions],
