@@ -45,6 +45,7 @@ nav:
   - Guides:
       - guides/classification.md
       - guides/detection.md
+      - guides/remote-sensing.md
       - guides/video.md
       - guides/robots.md
       - guides/language-models.md
@@ -58,6 +59,7 @@ nav:
       - distributed.md
       - large-datasets.md
       - views.md
+      - computed-data.md
       - images.md
       - tfds.md
       - porting.md

@@ -41,6 +41,8 @@ def parsed(files):
         ("text_buckets", r"padding: 1?\d% by length, (6|7|8)\d% without"),
         ("finetune_packs", r"500 documents in 1\d\d packs; last loss 0\.\d\d"),
         ("rlds_policy", f"78 steps with {STEP_SHAPES}"),
+        ("robot_mixture", "80 steps, 20 of them without a wrist camera"),
+        ("satellite_patches", r"(9\d|100)% of the pixels are right in [2-5] regions that were held out"),
         ("recommendation", r"(9\d|100)% of 800 held-out clicks right"),
     ],
 )
@@ -62,6 +64,13 @@ def test_trl_learns_on_packs_and_resumes_to_the_same_loss(run):
     pytest.importorskip("trl")
     before, after, resumed = map(float, re.findall(r"\d+\.\d+", run("finetune_trl").splitlines()[-1]))
     assert after == resumed < before / 1.5
+
+
+@pytest.mark.slow
+def test_pretraining_from_raw_text(run, monkeypatch):
+    pytest.importorskip("tokenizers")
+    monkeypatch.setenv("TOKENIZERS_PARALLELISM", "false")
+    assert re.fullmatch(r"1000 documents in \d+ packs; last loss [01]\.\d\d", run("pretrain_text"))
 
 
 def test_imagenet(run, corpus):
