@@ -272,3 +272,19 @@ def test_the_one_version_below_a_parent_is_found_whatever_its_shards(make):
     files = {"features.json": json.dumps(features), "dataset_info.json": json.dumps(info)}
     files["toy-train.array_record-00000-of-00001"] = 7
     assert ids_of(ttr.load_tfds(make({f"1.0.0/{name}": each for name, each in files.items()}))) == [7]
+
+
+def test_no_message_shows_a_login_or_a_signature(tmp_path):
+    base, word = "http://me:hidden@127.0.0.1:9", ttr.FixedLenFeature((), "str")
+    fsspec.filesystem("memory").pipe("/me:hidden@host/words?sig=hidden", b"cat\ncat\n")
+    for call in (
+        lambda: ttr.TFRecordWriter(f"{base}/out/"),
+        lambda: ttr.TFRecordWriter(f"{base}/out?sig=hidden"),
+        lambda: ttr.CifarBinaryDataset(tmp_path, download=True, mirror=base),
+        lambda: ttr.VocabularyFeature(word, "memory://me:hidden@host/words?sig=hidden"),
+        lambda: ttr.TFRecordDataset("memory://me:hidden@host/none-*?sig=hidden"),
+        lambda: ttr.TFRecordDataset(f"{base}/part-{{0..9999999}}?sig=hidden"),
+    ):
+        with pytest.raises((ValueError, OSError, ttr.TFRecordError)) as refusal:
+            call()
+        assert "hidden" not in str(refusal.value)

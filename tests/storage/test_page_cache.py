@@ -74,6 +74,41 @@ def test_the_cache_is_filled_only_where_the_data_fits(paths, fits, engine, monke
 
 
 @pytest.mark.parametrize(
+    "read",
+    [
+        lambda ds: next(iter(ttr.Loader(ds.shuffle(seed=0), 8, num_threads=2))),
+        lambda ds: list(ttr.Loader(ds.split([0.99, 0.01])[1].shuffle(seed=0), 8)),
+        lambda ds: list(ttr.Loader(ds.shuffle(seed=0).shard(5, 64), 8)),
+        lambda ds: list(ttr.Loader(ds.select(range(0, ds.num_records, 100)), 4)),
+    ],
+    ids=["a peek", "a small split", "one rank of many", "a selection in file order"],
+)
+def test_a_small_share_does_not_load_whole_files(paths, read, monkeypatch):
+    loads = []
+    monkeypatch.setattr(FileTable, "is_cached", lambda *_: False)
+    monkeypatch.setattr(FileTable, "load", lambda _, spans: loads.append(spans))
+    dataset = ttr.TFRecordDataset(paths, ID)
+    read(dataset)
+    assert not loads
+    list(ttr.Loader(dataset.shuffle(seed=0), 8))
+    assert sum(spans[:, 2].sum() for spans in loads) == sum(map(os.path.getsize, paths))
+
+
+@pytest.mark.parametrize(("kind", "fills"), [("fuse.gcsfuse", 2), ("tmpfs", 1)])
+def test_a_fuse_mount_is_loaded_again_in_each_pass(paths, kind, fills, machine, monkeypatch):
+    machine("0::/\n", f"/ {V2}", {})
+    device = paths[0].stat().st_dev
+    mount = f"9 1 {os.major(device)}:{os.minor(device)} / /data rw - {kind} data rw\n"
+    (resources._PROC / "self" / "mountinfo").write_text(mount)
+    loads = []
+    monkeypatch.setattr(FileTable, "is_cached", lambda table, _: table._portable.is_filled)  # It won't tell.
+    monkeypatch.setattr(FileTable, "load", lambda _, spans: loads.append(spans[:, 2].sum()))
+    loader = ttr.Loader(ttr.TFRecordDataset(paths, ID).shuffle(seed=0), 8)
+    assert len(ids_of(loader)) == len(ids_of(loader))
+    assert sum(loads) == fills * sum(map(os.path.getsize, paths))
+
+
+@pytest.mark.parametrize(
     "view", [lambda ds: ds, lambda ds: ttr.concatenate([ds, ds])], ids=["plain", "concatenated"]
 )
 def test_a_starved_loop_waits_for_the_fill_but_never_depends_on_it(paths, view, monkeypatch):

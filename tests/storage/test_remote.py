@@ -99,7 +99,7 @@ def test_counting_downloads_once_between_ranks_and_says_how_to_avoid_it(store):
         assert list(pool.map(lambda _: store.dataset().num_records, range(4))) == [300] * 4
     assert size <= store.proxy.bytes_sent < 1.1 * size
     store.proxy.forget()
-    assert store.dataset().num_records == 300
+    assert ttr.TFRecordDataset(store.url, parse=bytes, storage_options=store.options).num_records == 300
     assert store.proxy.bytes_sent < 0.01 * size
 
 

@@ -18,7 +18,7 @@ from .._base.faults import warn
 from .._base.limits import Limits
 from .._storage.files import File, MemoryFile
 from .._storage.folders import Selection
-from .._storage.names import local_path, shown
+from .._storage.names import local_path, shown, without_secrets
 from .._storage.paths import Paths, StorageOptions, select_files
 from .._storage.places import Storage
 from .._storage.splits import is_held_out, split_named_in
@@ -146,6 +146,8 @@ def download(variant: Variant, path: str, base_url: str | None = None) -> None:
     from tqdm import tqdm
 
     url, digest = f"{(base_url or _BASE_URL).rstrip('/')}/{variant.archive}", hashlib.sha256()
+    if without_secrets(url) != url:  # `urlopen` takes neither, and would quote them in its error.
+        raise ValueError(f"{shown(url)}: expected a mirror without a login or a query")
     with urlopen(url, timeout=60) as response, Storage().writing(os.path.abspath(path)) as stream:
         with tqdm(
             desc=variant.archive, total=response.length, unit="B", unit_scale=True, disable=None

@@ -3,9 +3,12 @@
 import os
 import re
 import sys
+from collections.abc import Mapping
+from typing import Any
 
 from ..errors import printable
 
+StorageOptions = Mapping[str, Any] | None
 TEXT_SUFFIXES = (".json", ".txt")
 _SIDECAR_SUFFIXES = (".idx", ".index", ".tfindex", *TEXT_SUFFIXES)
 _WORK_FOLDER = re.compile(r"\..*|_(temporary|delta_log|spark_metadata|logs|_MACOSX|_pycache__)|beam-temp-.*")

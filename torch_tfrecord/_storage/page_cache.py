@@ -10,9 +10,8 @@ from concurrent.futures import Future, wait
 import numpy as np
 
 from .._base.concurrency import Pool
-from .file_table import FileTable
+from .file_table import FileTable, joined_spans
 from .resources import cache_room, forgets_closed_files, usable_cores
-from .spans import joined_spans
 
 _MOST_THREADS = 4
 _STEP = 16 << 20

@@ -10,8 +10,8 @@ from .._base.concurrency import Pool
 from .._base.faults import warn
 from .files import File
 from .folders import Selection, files_at, root_of
-from .folders import StorageOptions as StorageOptions
 from .folders import open_file as open_file
+from .names import StorageOptions as StorageOptions
 from .names import is_url, local_path, shown
 from .shard_sets import check_sets
 from .splits import check_one_split

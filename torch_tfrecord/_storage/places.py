@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 from .drafts import Draft, Workspace, copying_mark, mode_of
-from .folders import shown
-from .names import is_url, local_path
+from .names import is_url, local_path, shown, without_secrets
 from .paths import PathLike, StorageOptions
 
 _ALIASES = {"s3a": "s3", "gcs": "gs", "abfs": "az"}
@@ -37,7 +36,7 @@ def canonical(path: str) -> str:
     """The same for every spelling of one place, as far as its name tells."""
     if not is_url(path):
         return os.path.realpath(path)
-    scheme, _, rest = shown(path).partition("://")
+    scheme, _, rest = without_secrets(path).partition("://")
     return (
         f"{_ALIASES.get(scheme.lower(), scheme.lower())}://{posixpath.normpath('/' + rest.lstrip('/'))[1:]}"
     )

@@ -42,31 +42,31 @@ class Gap(NamedTuple):
 
 def check_sets(selections: list[Selection]) -> None:
     for selection in selections:
-        check_not_doubled(selection)
+        for _, first, second in doubles_among(selection.files):
+            raise ValueError(
+                f'{shown(selection.path)} has both "{shown(first)}" and "{shown(second)}", so records would '
+                "come twice if one is a copy or from an earlier run; name one, or list both to read both"
+            )
     for gap in gaps_in(selections):
         names = ", ".join(map(os.path.basename, gap.missing))
         raise CorruptRecordError(f"{gap.reason}; among those missing: {names}. {gap.advice}")
 
 
-def check_not_doubled(selection: Selection) -> None:
-    """Two sets of one name, or a set and a single file, most likely hold the same records."""
+def doubles_among(files: list[File]) -> Iterator[tuple[File, str, str]]:
+    """Each file that most likely holds records again, with globs for the earlier files and for its own.
+
+    That is one of a second set of shards of one name, or a compressed copy.
+    """
     first_of: dict[str, tuple[str, int | None]] = {}
     seen: dict[str, File] = {}
-    for file in selection.files if len(selection.files) > 1 else ():
+    for file in files if len(files) > 1 else ():
         plain, shard = _COMPRESSED.sub("", file.name), _shard(file)
-        if (twin := seen.setdefault(plain, file)) is not file:
-            raise _doubled(selection, twin.name, file.name)
         stem = shard.folder + shard.prefix[:-1] + _COMPRESSED.sub("", shard.suffix) if shard else plain
         own = (shard.numbered("*"), shard.total) if shard else (file.name, None)
-        if (first := first_of.setdefault(stem, own))[1] != own[1]:
-            raise _doubled(selection, first[0], own[0])
-
-
-def _doubled(selection: Selection, first: str, second: str) -> ValueError:
-    return ValueError(
-        f'{shown(selection.path)} has both "{shown(first)}" and "{shown(second)}", so records would come '
-        "twice if one is a copy or from an earlier run; name one of them, or list both to read both"
-    )
+        if (twin := seen.setdefault(plain, file)) is not file:
+            yield file, twin.name, file.name
+        elif (first := first_of.setdefault(stem, own))[1] != own[1]:
+            yield file, first[0], own[0]
 
 
 def gaps_in(selections: list[Selection]) -> Iterator[Gap]:

@@ -18,6 +18,7 @@ from .._storage.folders import Selection
 from .._storage.names import is_data_name, is_url, local_path, shown, without_secrets
 from .._storage.paths import Paths, StorageOptions, checked, select_files, texts_of
 from .._storage.places import Storage
+from .._storage.shard_sets import doubles_among
 from .._storage.splits import Split, splits_in
 from ..errors import CorruptRecordError, FormatError
 
@@ -117,10 +118,10 @@ class Found:
         paths = self.named_splits[split].paths if split else self.paths
         try:
             self.record_files(split)
-        except CorruptRecordError as gap:
-            return [file.name for file in self.looked_at(split)], [str(gap)]
-        except ValueError as doubt:  # Only the user can tell which files are meant.
-            return paths, [str(doubt)]
+        except (CorruptRecordError, ValueError) as refusal:
+            files = self.looked_at(split)
+            doubles = {file for file, _, _ in doubles_among(files)}
+            return [file.name for file in files if file not in doubles], [str(refusal)]
         return paths, []
 
     def chosen_split(self, split: str | None) -> str:

@@ -1,7 +1,9 @@
-"""Checks and decodes chunks, and says what is wrong with those that fail."""
+"""Checks, decompresses and decodes chunks, and says what is wrong with those that fail."""
 
 import struct
 from collections.abc import Sequence
+from contextlib import suppress
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +11,7 @@ import numpy as np
 from ..._base.limits import Limits
 from ..._storage.files import Bytes
 from ...errors import CorruptRecordError, FormatError, TFRecordError
-from . import codecs
+from ..compression import library
 from .highway_hash import hashes_of
 
 BLOCK, BLOCK_HEADER, CHUNK_HEADER = 1 << 16, 24, 40
@@ -18,6 +20,8 @@ TRANSPOSED_REFUSAL = "ArrayRecord's transposed chunks are not read; write the fi
 
 _HEADER = struct.Struct("<QQQQQ")
 _LONGEST_VARINT = 10
+NONE, ZSTD, BROTLI, SNAPPY = 0, *b"zbs"
+CODEC_NAMES = {NONE: "none", ZSTD: "zstd", BROTLI: "brotli", SNAPPY: "snappy"}
 
 
 class Header(NamedTuple):
@@ -145,10 +149,10 @@ def decode(chunk: Chunk, limits: Limits, *, is_index: bool = False) -> tuple[Byt
 
 
 def _decompressed(codec: int, part: Bytes, most: int) -> Bytes:
-    size, part = (len(part), part) if codec == codecs.NONE else _take_varint(part)
+    size, part = (len(part), part) if codec == NONE else _take_varint(part)
     if size > most:
         raise CorruptRecordError("a part of the chunk is larger than its header allows")
-    return codecs.decompress(codec, part, size)
+    return decompress(codec, part, size)
 
 
 def _take_varint(data: Bytes) -> tuple[int, Bytes]:
@@ -172,3 +176,61 @@ def _varints(data: Bytes) -> np.ndarray:
         rows = np.flatnonzero(widths >= back)
         values[rows] = values[rows] << 7 | stored[ends[rows] - back] & 127
     return values
+
+
+def decompress(codec: int, data: Bytes, size: int) -> Bytes:
+    """Exactly `size` bytes, which the caller has checked against the limits."""
+    if codec not in CODEC_NAMES:
+        raise FormatError(f"expected one of the codecs {list(CODEC_NAMES.values())}, found number {codec}")
+    found = data if codec == NONE else _zstd(data, size) if codec == ZSTD else _by_cramjam(codec, data, size)
+    if found is None or len(found) != size:
+        raise CorruptRecordError(f"the chunk does not decompress to the {size:,} bytes that it declares")
+    return found
+
+
+def decompress_all(codec: int, data: np.ndarray, places: np.ndarray, sizes: np.ndarray) -> Sequence[Bytes]:
+    """The same for each start and size in `places`. Zstandard does them all in one call without the GIL."""
+    if codec == ZSTD and sizes.all():  # With a size of 0 it would believe the frame's own.
+        zstandard = _zstandard()
+        if "multi_decompress_to_buffer" in zstandard.backend_features:
+            frames = zstandard.BufferWithSegments(data, places.tobytes())
+            with suppress(zstandard.ZstdError):
+                found = zstandard.ZstdDecompressor().multi_decompress_to_buffer(frames, sizes.tobytes())
+                return [found[row] for row in range(len(found))]
+    view = data.data
+    return [
+        decompress(codec, view[at : at + n], size) for (at, n), size in zip(places.tolist(), sizes.tolist())
+    ]
+
+
+def _zstandard() -> ModuleType:
+    return library("zstandard", "An ArrayRecord file compressed with Zstandard")
+
+
+def _zstd(data: Bytes, size: int) -> Bytes | None:
+    zstandard = _zstandard()
+    with suppress(zstandard.ZstdError):
+        if zstandard.frame_content_size(data) in (-1, size):
+            decompressor = zstandard.ZstdDecompressor(max_window_size=1 << 31)
+            return decompressor.decompress(_with_window_for(data, size), max_output_size=size + 1)
+    return None
+
+
+def _with_window_for(frame: Bytes, size: int) -> Bytes:
+    """The library allocates the window that a frame declares, though `size` bytes can use no more than that.
+
+    RFC 8878 puts it in byte 5, as 8 times its logarithm less 10, unless bit 5 of byte 4 is set.
+    """
+    needed = 8 * (max(27, size.bit_length()) - 10)
+    if len(frame) < 6 or frame[4] & 0x20 or frame[5] <= needed:
+        return frame
+    return b"".join([frame[:5], bytes([needed]), frame[6:]])
+
+
+def _by_cramjam(codec: int, data: Bytes, size: int) -> Bytes | None:
+    cramjam = library("cramjam", f"An ArrayRecord file compressed with {CODEC_NAMES[codec].title()}")
+    into = cramjam.brotli.decompress_into if codec == BROTLI else cramjam.snappy.decompress_raw_into
+    out = np.empty(size + 1, np.uint8)  # One more, so that too long an output is seen.
+    with suppress(cramjam.DecompressionError):
+        return out.data[: into(data, out)]
+    return None

@@ -12,7 +12,7 @@ from ...errors import CorruptRecordError, TFRecordError
 from ..index_files import CachedIndex
 from ..indexed import Block, IndexedContainer
 from ..record_spans import TOO_LARGE, Frames, Spoiled, make_spans
-from . import chunks, codecs
+from . import chunks
 
 _LARGEST_SPLIT_BLOCK = 8 << 20  # A larger one is one group, all of which is decoded for any part of it.
 
@@ -119,11 +119,11 @@ def _unpack_singles(stored: Frames, offsets: np.ndarray) -> Frames | None:
         return None
     holders: list[Bytes] = [data.data]
     spans = make_spans(0, places[:, 0], sizes)
-    for codec in set(used_codecs.tolist()) - {codecs.NONE}:
+    for codec in set(used_codecs.tolist()) - {chunks.NONE}:
         rows = np.flatnonzero(used_codecs == codec)
         spans[rows, 0], spans[rows, 1] = np.arange(len(holders), len(holders) + len(rows)), 0
         try:
-            holders += codecs.decompress_all(codec, data, places[rows], sizes[rows])
+            holders += chunks.decompress_all(codec, data, places[rows], sizes[rows])
         except TFRecordError:
             return None
     return Frames(holders, spans, stored.limits, False)

@@ -11,7 +11,7 @@ from ..._base.faults import FileChangedError, Location
 from ..._base.limits import Limits
 from ..._storage.files import Bytes, File, Reader
 from ...errors import CorruptRecordError, FormatError, LimitError, TFRecordError
-from . import chunks, codecs
+from . import chunks
 from .chunks import BLOCK, BLOCK_HEADER, CHUNK_HEADER, Chunk
 
 SIGNATURE = bytes.fromhex(
@@ -70,7 +70,9 @@ def _from_footer(read: Reader, size: int, limits: Limits) -> ChunkList:
     if b"transpose:true" in summary.options:
         raise FormatError(chunks.TRANSPOSED_REFUSAL)
     kept = counts > 0
-    return ChunkList(bounds[np.append(kept, True)], counts[kept], sizes[kept], codecs.NAMES[footer.data[0]])
+    return ChunkList(
+        bounds[np.append(kept, True)], counts[kept], sizes[kept], chunks.CODEC_NAMES[footer.data[0]]
+    )
 
 
 def _footer_offset(read: Reader, size: int, limits: Limits) -> int:

@@ -20,7 +20,7 @@ from ..compression.seek_points import POINT, SPACING
 from ..format import Damage, Format, Index, Progress, Run
 from ..indexed import PLAIN_BLOCK
 from ..record_spans import Frames, make_spans
-from . import codecs
+from . import chunks
 from .chunks import BLOCK_HEADER
 from .container import ArrayRecordContainer, unpack_chunks
 from .footer import SIGNATURE, list_chunks
@@ -32,7 +32,7 @@ _RECORD_OVERHEAD = 16
 
 class ArrayRecord(Format):
     name = "ArrayRecord"
-    compressions = (*codecs.NAMES.values(), "unknown")
+    compressions = (*chunks.CODEC_NAMES.values(), "unknown")
     has_own_index = True
 
     @classmethod

@@ -1,18 +1,22 @@
-"""One version of a remote object."""
+"""One version of a remote object, and the picklable way to its store."""
 
+import asyncio
 import gzip
 import io
+import os
+import threading
 import uuid
 import zlib
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing, contextmanager
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
+import fsspec
 import numpy as np
 
 from ..._base import buffers
-from ..._base.concurrency import Pool, map_ahead
+from ..._base.concurrency import Pool, map_ahead, start_thread
 from ..._base.faults import FileChangedError
 from ..._base.limits import DEFAULT_LIMITS
 from ...errors import CorruptRecordError
@@ -20,20 +24,105 @@ from ..cache_folder import digest_of
 from ..files import File, MemoryFile
 from ..names import without_secrets
 from .driver import Driver, Listing, Stat
-from .retrying import Changed
-from .storage import Storage
+from .retrying import Changed, retrying, timeout
 from .urls import Url
 
+_Result = TypeVar("_Result")
+_PACKAGES = {
+    "s3": "s3fs",
+    "s3a": "s3fs",
+    "gs": "gcsfs",
+    "gcs": "gcsfs",
+    "az": "adlfs",
+    "abfs": "adlfs",
+    "hf": "huggingface_hub",
+    "http": "aiohttp",
+    "https": "aiohttp",
+}
 _PIECE = 8 << 20
 _LARGEST_REQUEST = 32 << 20
 _PIECES_AHEAD = 8
+
+
+class _Process:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.drivers: dict[str, Driver] = {}
+        self.loop: asyncio.AbstractEventLoop | None = None
+
+
+# A child keeps its parent's entry. Closing those connections would also close them for the parent.
+_processes = [_Process()]
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _processes.append(_Process()))
+
+
+class Store:
+    """Each process makes its own connections, when it first needs them."""
+
+    def __init__(self, url: Url, options: Mapping[str, Any] | None) -> None:
+        self._url, self._options = url, dict(options or {})
+        self._kind = _driver_class(url)
+        later_links = "" if url.is_http else url.tail
+        host = "" if url.is_http else url.path.partition("/")[0]
+        self._key = digest_of(url.scheme, host, later_links, self._options, timeout())
+
+    @cached_property
+    def place(self) -> str:
+        """Differs between servers that the same URL could mean."""
+        return digest_of(self.request(self._url, lambda driver: driver.place()))
+
+    def request(self, url: Url, send: Callable[[Driver], _Result]) -> _Result:
+        return retrying(lambda: send(self._driver()), url, self._options, self._kind.needs)
+
+    def _driver(self) -> Driver:
+        process = _processes[-1]
+        with process.lock:
+            if process.loop is None:
+                process.loop = asyncio.new_event_loop()
+                start_thread(process.loop.run_forever, "io")
+            if self._key not in process.drivers:
+                process.drivers[self._key] = self._kind(self._url, self._options, process.loop)
+            return process.drivers[self._key]
+
+
+def _driver_class(url: Url) -> type[Driver]:
+    protocol = url.scheme.removesuffix("://").rpartition("::")[2]
+    try:
+        fsspec.get_filesystem_class(protocol)
+    except ImportError as error:
+        advice = f"run `pip install {_PACKAGES[protocol]}`" if protocol in _PACKAGES else error
+        raise ImportError(f"{protocol}:// needs a driver that is not installed: {advice}") from None
+    if url.is_http:
+        from .http import HttpDriver
+
+        return HttpDriver
+    if "::" in url.scheme + url.tail:
+        return Driver
+    if protocol in ("s3", "s3a"):
+        from .s3 import S3Driver
+
+        return S3Driver
+    if protocol in ("gs", "gcs"):
+        from .gcs import GcsDriver
+
+        return GcsDriver
+    if protocol in ("az", "abfs", "abfss"):
+        from .azure import AzureDriver
+
+        return AzureDriver
+    if protocol == "hf" and not url.path.startswith("buckets/"):
+        from .hub import HubDriver
+
+        return HubDriver
+    return Driver
 
 
 class RemoteFile(File):
     is_local = False
     _siblings: Listing | None = None
 
-    def __init__(self, storage: Storage, url: Url, stat: Stat, siblings: Listing | None = None) -> None:
+    def __init__(self, storage: Store, url: Url, stat: Stat, siblings: Listing | None = None) -> None:
         """`siblings`, the listing that found this file, spares `beside` its requests."""
         self._storage, self._url, self._stat, self._siblings = storage, url, stat, siblings
         self.name, self.size, self.has_ranges = without_secrets(url.text), stat.size, stat.has_ranges
