@@ -2,6 +2,6 @@
 
 from .folder import Folder, open_folder
 from .leaves import Choice
-from .splits import Run, Split, runs_of
+from .splits import ShardRun, Split, runs_of
 
-__all__ = ["Choice", "Folder", "Run", "Split", "open_folder", "runs_of"]
+__all__ = ["Choice", "Folder", "ShardRun", "Split", "open_folder", "runs_of"]

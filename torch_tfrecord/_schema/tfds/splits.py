@@ -19,7 +19,7 @@ class Split:
     """Over all the shards, where the metadata tells."""
 
 
-class Run(NamedTuple):
+class ShardRun(NamedTuple):
     """Records `start` to `stop` of a shard that should hold `size`."""
 
     path: str
@@ -28,12 +28,12 @@ class Run(NamedTuple):
     stop: int
 
 
-def runs_of(splits: Mapping[str, Split], expression: str) -> list[Run]:
+def runs_of(splits: Mapping[str, Split], expression: str) -> list[ShardRun]:
     """The records that an expression such as `train[:95%]+val` names, in its order."""
     runs = []
     for split, start, stop in _parts(splits, expression):
         for path, size, first in zip(split.paths, split.counts, accumulate(split.counts, initial=0)):
-            run = Run(path, size, max(start - first, 0), min(stop - first, size))
+            run = ShardRun(path, size, max(start - first, 0), min(stop - first, size))
             if run.start < run.stop:
                 runs.append(run)
     if not runs:

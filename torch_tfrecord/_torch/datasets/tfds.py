@@ -12,7 +12,7 @@ from ..._engine.sources.stored import StoredSource
 from ..._formats.container import Container
 from ..._formats.opening import open_counted
 from ..._order.stages import Ranges
-from ..._schema.tfds import Choice, Run, open_folder, runs_of
+from ..._schema.tfds import Choice, ShardRun, open_folder, runs_of
 from ..._storage.paths import PathLike, StorageOptions
 from ...errors import CorruptRecordError
 from .datasets import IterableDataset
@@ -81,7 +81,9 @@ def _check_counts(store: Container, expected: list[int], lenient: bool) -> None:
             warn(f"{message}. Reading those that are there", stacklevel=3)
 
 
-def _id_ranges(runs: list[Run], numbers: dict[str, int], store: Container) -> tuple[list[int], list[int]]:
+def _id_ranges(
+    runs: list[ShardRun], numbers: dict[str, int], store: Container
+) -> tuple[list[int], list[int]]:
     starts: list[int] = []
     stops: list[int] = []
     for run in runs:
