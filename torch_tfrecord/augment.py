@@ -255,10 +255,8 @@ class GaussianBlur(Augmentation):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        size, sigma = (
-            each if isinstance(each, list | tuple) else (each, each)
-            for each in (self.kernel_size, self.sigma)
-        )
+        size = self.kernel_size if isinstance(self.kernel_size, list | tuple) else (self.kernel_size,) * 2
+        sigma = self.sigma if isinstance(self.sigma, list | tuple) else (self.sigma,) * 2
         if len(size) != 2 or any(operator.index(side) < 1 or side % 2 == 0 for side in size):
             raise ValueError(
                 f"kernel_size must be one or two odd positive numbers, found {self.kernel_size!r}"

@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
+import tfds_support as tfds
 from PIL import Image, ImageOps
 from scenes_support import blank, encoded, read
 from support import write
@@ -122,6 +123,34 @@ def test_labels_that_would_be_left_behind_are_refused(tmp_path, image, name, spe
 )
 def test_their_innocent_neighbours_are_not(tmp_path, features):
     assert read(tmp_path, [{"image": blank()}], {"image": FLIPPED} | features).num_records == 1
+
+
+def test_parse_examples_refuses_them_too():
+    with pytest.raises(ValueError, match="unmoved="):
+        ttr.parse_examples([], {"image": FLIPPED, "bbox": FLOATS}, rng=np.random.default_rng(0))
+
+
+def test_a_tfds_box_is_known_whatever_its_name(tmp_path):
+    declared = tfds.group(image=tfds.image((-1, -1, 3)), head=tfds.node("BBoxFeature", "boundingBox"))
+    folder = tfds.make(tmp_path / "toy", declared, [{"image": blank(), "head": [0.0, 0.0, 1.0, 1.0]}])
+    with pytest.raises(ValueError, match=r"BoxFeature\('head'"):
+        ttr.load_tfds(folder, features={"image": FLIPPED})
+    for head in (None, ttr.BoxFeature("head", follows="image")):
+        assert len(list(ttr.load_tfds(folder, features={"image": FLIPPED, "head": head}))) == 1
+
+
+def test_classes_must_lose_the_rows_of_boxes_that_a_crop_drops(tmp_path):
+    def dataset(rows=(), name="objects/label", **options):
+        boxes = ttr.BoxFeature("bbox", follows="image", rows=rows)
+        features = {"image": ttr.ImageFeature(8, **options), "boxes": boxes, name: INTS, "class": NUMBER}
+        return read(tmp_path, [{"image": blank()}], features)
+
+    with pytest.raises(ValueError, match=r"rows=\['objects/label'\]"):
+        dataset(crop=ttr.RandomResizedCrop())
+    dataset(["objects"], crop=ttr.RandomResizedCrop())
+    dataset(name="tags", crop=ttr.RandomResizedCrop())
+    dataset(crop=ttr.RandomResizedCrop(), unmoved=["objects/label"])
+    dataset(crop=ttr.Letterbox(), flip=True)
 
 
 def test_fractions_that_are_called_pixels_are_refused_at_their_record(tmp_path):

@@ -35,6 +35,7 @@ def data(files):
         lambda data: data.filter(bool).shuffle(8).skip(5),
         lambda data: data.shuffle().pack({"x": 10}).skip(5),
         lambda data: ttr.concatenate([data.shuffle()]).skip(5),
+        lambda data: ttr.Loader(Subset(data.shuffle(), [1, 2])),
         lambda data: ttr.mix([data], [1]).skip(5),
         lambda data: ttr.mix([data], [1]).select(np.arange(40) < 5),
     ],
@@ -125,3 +126,9 @@ def test_a_label_means_one_class_in_all_parts(tmp_path, join):
         with pytest.raises(ValueError, match="class 1 is 'b' in one dataset and 'c' in another"):
             join(parts)
     assert join([first, same]).num_records == join([first, other.map(tuple)]).num_records == 4
+
+
+def test_tuples_of_parts_that_list_their_fields_in_other_orders(data):
+    first, second = (data.skip(38).with_features(names) for names in (["id", "flag"], ["flag", "id"]))
+    whole = ttr.concatenate([first, second]).as_tuple()
+    assert [tuple(map(int, sample)) for sample in whole] == [(38, 0), (39, 1)] * 2

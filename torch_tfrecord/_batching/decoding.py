@@ -10,6 +10,7 @@ from .._base.limits import DEFAULT_LIMITS, Limits
 from .._formats.record_spans import Frames
 from .._schema.first_look import KeySearch, settled
 from .._schema.image_spec import ImageFeature
+from .._schema.links import refuse_unmoved_labels
 from .._schema.mask_spec import MaskFeature
 from .._schema.parser import Parser
 from .._schema.slots import ByteStrings, Context, Values
@@ -54,6 +55,7 @@ def parse_examples(
     listed = [_as_bytes(each, "a serialised Example") for each in payloads]
     records, keys = Frames.of(listed, limits), None
     parser = Parser(settled(features, lambda count: listed[:count]))
+    refuse_unmoved_labels(parser.features)
     if parser.is_random:
         if rng is None:
             raise ValueError("a spec has a random crop or flip, so pass rng=, a numpy.random.Generator")

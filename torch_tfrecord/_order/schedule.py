@@ -1,7 +1,7 @@
 """What one reader reads in one epoch, from any point in it. The rules for an epoch's end are all here."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +38,23 @@ class Extent:
         if self.rounds is None or each == _ENDLESS:
             return None
         return each * (self.rounds - 1) + self.records(size, self.rounds - 1)
+
+    def repeated(self, times: int | None, is_batched: bool) -> "Extent":
+        before = self.rounds if is_batched else self.passes
+        product = 0 if 0 in (before, times) else None if before is None or times is None else before * times
+        return replace(self, rounds=product) if is_batched else replace(self, passes=product)
+
+    def cut(self, count: int, size: int, batch: int, drop_last: bool) -> "Extent":
+        """With only its first `count` batches, over an order of this size."""
+        records = self.records(size)
+        if self.rounds == 1:
+            return replace(self, limit=min(count * batch, records))
+        per_round = records // batch if drop_last else -(-records // batch)
+        rounds = -(-count // per_round) if per_round else 0
+        if self.rounds is not None and rounds > self.rounds:
+            return self
+        last = min((count - (rounds - 1) * per_round) * batch, self.records(size, rounds - 1))
+        return replace(self, rounds=rounds, last_limit=last)
 
     def first_pass(self, epoch: int, round_number: int) -> int:
         """Every pass has its own number, from which its shuffle and its crops come."""

@@ -1,7 +1,7 @@
 """Fields that depend on each other: an image and the labels that follow it or ought to, and boxes' rows."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -30,6 +30,7 @@ _WHOLE_SHAPES = re.compile(rf"(^|_){_SHAPE}\d*(_{_FORM})*$")
 _ONE_COORDINATE = re.compile(rf"(^|_)({_SHAPE}_(\w+_)?{_AXIS}|[xy]_?(min|max)s?)$")
 _MASK = re.compile(r"(^|_)(masks?|segs?|segmentations?|panoptic|trimap|depth)(_|$)")
 _PICTURE_OF_LABELS = re.compile(r"(^|_)(labels?|annotations?|instances?|semantic)(_|$)")
+_CLASSES = re.compile(r"(^|_)(labels?|class(es)?|categor(y|ies))(_(ids?|names?|text))?$")
 _SOMETHING_ELSE = re.compile(
     r"(^|_)(num|n|count|has|is|3d|attention|attn|loss|pad|padding|tokens?|text|action|format|file_?name|path)(_|$)"
 )
@@ -259,16 +260,16 @@ def _within(like: Column, values: np.ndarray) -> Column:
     return Groups(_within(like.values, values), like.offsets)
 
 
-def refuse_unmoved_labels(features: Features) -> None:
+def refuse_unmoved_labels(features: Features, box_keys: Collection[str] = ()) -> None:
     """Raises `ValueError` for labels that lack their image's crop or flip, unless it lists them as `unmoved`.
 
-    A `MaskFeature` is known by its spec, and any other label by its name together with its shape.
+    A `MaskFeature` is known by its spec, a box by `box_keys`, and any other label by its name and its shape.
     """
     specs = {"/".join(path): spec for path, spec in leaves(features)}
     keys = {name: [slot.key for slot in spec._slots(spec._stored_key(name))] for name, spec in specs.items()}
     followed = {key for name in specs if _follows(specs[name]._item) for key in keys[name]}
     images = {name: spec._item for name, spec in specs.items() if spec._type.role == "image"}
-    labels = [name for name in specs if _is_label(specs[name], name, keys[name][0])]
+    labels = [name for name in specs if _is_label(specs[name], name, keys[name][0], box_keys)]
     photos = {name: item for name, item in images.items() if name not in labels} or images
     # Labels still fit an image that another field reads without moving it.
     still = {keys[name][0] for name, item in photos.items() if not _motion(item)}
@@ -285,7 +286,7 @@ def refuse_unmoved_labels(features: Features) -> None:
         if name not in photos
         and keys[name][0] not in followed
         and _motion(specs[name]._item) not in motions
-        and not any(f"{name}/".startswith(f"{given}/") for given in exempt)
+        and not _is_among(name, exempt)
     ]
     if moving and left_behind:
         image, first = moving[0], left_behind[0]
@@ -295,6 +296,30 @@ def refuse_unmoved_labels(features: Features) -> None:
             f"{_following_spec(specs[first], first, keys[first][0], image)}, or leave them out. If they are "
             f"no labels of it, or are meant to stay, give {image!r} unmoved={[*exempt, *left_behind]}"
         )
+    _refuse_unlinked_classes(
+        {name: spec for name, spec in specs.items() if not _is_among(name, exempt)}, images
+    )
+
+
+def _refuse_unlinked_classes(specs: dict[str, Spec], images: dict[str, Spec]) -> None:
+    """A crop drops the boxes that it cuts away, and a list of their classes would then be out of step."""
+    boxes = {name: spec._item for name, spec in specs.items() if isinstance(spec._item, BoxFeature)}
+    if any(box.rows for box in boxes.values()):
+        return  # Whoever names some rows has chosen them.
+    classes = [
+        name for name, spec in specs.items() if spec._type.shape == (-1,) and _CLASSES.search(_words(name))
+    ]
+    for name, box in boxes.items():
+        if classes and not isinstance(getattr(images.get(box.follows), "crop", None), Letterbox | None):
+            raise ValueError(
+                f"{name!r} loses the boxes that the crop cuts away, but {classes}, which look like their "
+                f"classes, would keep every row. Give it rows={classes}. If they are not one for each box, "
+                f"give {box.follows!r} unmoved={classes}"
+            )
+
+
+def _is_among(name: str, fields_or_groups: list[str]) -> bool:
+    return any(f"{name}/".startswith(f"{given}/") for given in fields_or_groups)
 
 
 def _follows(item: Spec) -> bool:
@@ -318,12 +343,15 @@ def _words(name: str) -> str:
     return "_".join(re.findall(r"[a-z\d]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()))
 
 
-def _is_label(spec: Spec, *names: str) -> bool:
+def _is_label(spec: Spec, field: str, key: str, box_keys: Collection[str]) -> bool:
     item = spec._item
     if isinstance(item, Follower):
         return not _follows(item)
+    if key.removesuffix("/ragged_flat_values") in box_keys:
+        return True
+    found: object
     dtype, is_scalar = spec._type.dtype, spec._type.shape == ()
-    for name in names:
+    for name in (field, key):
         words = _words(name)
         if dtype == "str" or _SOMETHING_ELSE.search(_words(name.rpartition("/")[2])):
             continue

@@ -1,5 +1,6 @@
 """A pipeline as data. Datasets and `Loader` are thin wrappers around one."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import takewhile
@@ -14,7 +15,9 @@ from ..._order.mixture import Draws
 from ..._order.order import Order
 from ..._order.schedule import Cursor, Extent, Schedule
 from ..._order.shard import Shard
+from ..._order.stages import Pick, Ranges
 from ..._order.uneven_batches import Batches, UnevenSchedule
+from ..._schema.dtypes import as_array
 from ..._schema.field_type import FieldType, Schema
 from ..._storage.cache_folder import digest_of
 from ..sources.source import Source
@@ -22,6 +25,7 @@ from . import variants
 from .stages import Batching, BufferShuffle, Filter, FlatMap, Map, Rearranging, Repeat, Stage, Take
 
 _BLOCK_BYTES = 1 << 20
+ORDER_OF_VERBS = "The order is: source; select, take, skip, split, shuffle; repeat; batch; repeat"
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,38 @@ class Plan:
             isinstance(each, Map | Filter | FlatMap) or getattr(each, "names", ()) for each in stages
         )
         return replace(self, stages=(*self.stages, *stages), clash="" if is_mended else self.clash)
+
+    def require_plain(self, method: str) -> None:
+        if not self.is_plain:
+            earlier = "filter and flat_map" if not self.is_counted else "batch" if self.batching else "repeat"
+            raise ValueError(f"call {method} before {earlier}. {ORDER_OF_VERBS}")
+
+    def require_fixed_positions(self, method: str) -> None:
+        if self.is_shuffled:
+            cause = "mix" if self.is_mixed else "shuffle"
+            raise ValueError(
+                f"after {cause}, {method} would keep other records in each epoch, so that training would "
+                f"meet the validation records; for parts that stay apart, use split([0.9, 0.1]) before "
+                f"{cause}, or call {method} before {cause}"
+            )
+
+    def picked(self, positions: Iterable[int]) -> "Plan":
+        run, size = positions if isinstance(positions, range) else None, self.order.size
+        if run is not None and run.step == 1 and 0 <= run.start <= run.stop <= size:
+            return replace(self, order=self.order.then(Ranges([run.start], [run.stop])))
+        return replace(self, order=self.order.then(Pick(positions_in(size, positions))))
+
+    def unshuffled(self) -> "Plan":
+        """Without its shuffle, if nothing that picks records follows that."""
+        order = self.order
+        is_last = len(order.shuffles) == 1 and order.stages[-1] is order.shuffles[0]
+        return replace(self, order=replace(order, stages=order.stages[:-1])) if is_last else self
+
+    def shuffled_like(self, other: "Plan", scale: Callable[[int], int | None] = int) -> "Plan":
+        """With the shuffle that `unshuffled` takes off the other plan, and with its window scaled."""
+        if other.unshuffled() is other:
+            return self
+        return self.shuffled(scale(other.order.window) if other.order.window else None)
 
     def shuffled(self, window: int | None) -> "Plan":
         longest_block = _BLOCK_BYTES // self.source.record_bytes
@@ -209,3 +245,17 @@ class Plan:
         )
         stages = [(type(stage).__name__, getattr(stage, "size", 0)) for stage in self.stages]
         return digest_of(data, source.attributes.get("features"), self.order.signature(), self.extent, stages)
+
+
+def positions_in(size: int, indices: Iterable[int]) -> np.ndarray:
+    """A new array of these indices, with negative ones counted from the end."""
+    array = as_array(indices if hasattr(indices, "__array__") else list(indices))
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise TypeError(f"expected a sequence of integers, found {array.dtype.name}{list(array.shape)}")
+    if array.size and not -size <= int(array.min()) <= int(array.max()) < size:
+        raise IndexError(
+            f"index {array[(array >= size) | (array < -size)][0]} is out of range for {size:,} records"
+        )
+    array = array.astype(np.int64)
+    array[array < 0] += size
+    return array

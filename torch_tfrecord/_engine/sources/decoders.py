@@ -1,6 +1,6 @@
 """Decoders for Examples, for the user's own `parse`, and for rows of bytes."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -36,6 +36,9 @@ class PayloadDecoder(Decoder):
 class ExampleDecoder(PayloadDecoder):
     """Reads Examples and SequenceExamples by a spec. Without one, it infers it from a sample of `store`."""
 
+    _box_keys: Collection[str] = ()
+    """The keys that are known to hold boxes, whatever their names."""
+
     def __init__(self, store: Container, features: Features | Sequence[str] | None, lenient: bool) -> None:
         self._survey = None
         if isinstance(features, Mapping):
@@ -44,7 +47,7 @@ class ExampleDecoder(PayloadDecoder):
             self._survey = survey(store, features, lenient=lenient)
             spec = self._survey.features()
         self._parser = Parser(spec, is_closed=features is None, is_inferred=bool(self._survey))
-        refuse_unmoved_labels(spec)
+        refuse_unmoved_labels(spec, self._box_keys)
         self.schema = self._parser.schema
         self.key_search = KeySearch([] if self._survey else self._parser.slots, store)
         seek_points = SeekPoints(store.files, store.fingerprint, store.count * store.record_bytes)
@@ -68,6 +71,7 @@ class TfdsDecoder(ExampleDecoder):
     """Reads the features that were chosen from those of a TFDS folder."""
 
     def __init__(self, store: Container, folder: Folder, features: Any, class_names: Any) -> None:
+        self._box_keys = folder.box_keys
         super().__init__(store, features, lenient=False)
         self._folder, self.attributes["class_names"] = folder, class_names
 

@@ -204,14 +204,15 @@ def fill_of(crop: Crop | None) -> tuple[int, ...]:
 
 
 def checked_fill(fill: object, name: str = "fill") -> Fill:
-    values = fill if isinstance(fill, tuple | list) else [fill]
-    if not 1 <= len(values) <= 4 or not all(isinstance(value, Integral) for value in values):
+    given = fill if isinstance(fill, tuple | list) else [fill]
+    values = [int(value) for value in given if isinstance(value, Integral)]
+    if not 1 <= len(values) == len(given) <= 4:
         raise TypeError(f"{name} must be a whole number, or one for each channel, not {fill!r}")
     if not all(0 <= value < 2**16 for value in values):
         raise ValueError(
             f"{name} must be a pixel's value, from 0 to 255 or for 16 bits to 65,535, not {fill!r}"
         )
-    return tuple(map(int, values)) if values is fill else int(values[0])
+    return tuple(values) if given is fill else values[0]
 
 
 def checked_bounds(name: str, value: object, least: float = 0, most: float = math.inf) -> tuple[float, float]:

@@ -105,7 +105,7 @@ def checked_augment(augment: Augment | Augmentation | None, channels: int | None
             raise ValueError(f"{each!r} paints with three values, but the images are grey")
     if found and channels not in (None, 1, 3):
         raise ValueError(f"augment= needs grey or RGB images, found {channels} channels")
-    return found  # type: ignore[return-value]
+    return found
 
 
 def plan_edits(
@@ -149,7 +149,7 @@ def edit_portably(image: np.ndarray, edits: np.ndarray) -> None:
                 picture = _warped(picture, operation, amount, details[0], fill)
             else:
                 picture = _recoloured(picture, operation, amount)
-            image[...] = np.atleast_3d(picture).transpose(2, 0, 1)
+            image[...] = np.atleast_3d(np.asarray(picture)).transpose(2, 0, 1)
 
 
 def _warped(

@@ -76,6 +76,10 @@ class Folder:
     def class_names(self) -> dict[str, list[str]]:
         return self.chosen_class_names(None)
 
+    @property
+    def box_keys(self) -> set[str]:
+        return {leaf.key for leaf in self._leaves if leaf.kind == "boundingBox"}
+
     def chosen_features(self, choice: Choice) -> dict:
         """Nested specs. A feature that is left out or overridden need not be one that we can read."""
         features: dict = {}

@@ -13,7 +13,7 @@ from ..._engine.sources.source import Source
 from ..._views.concatenation import Concatenation
 from ..._views.mixture import Mixture
 from .datasets import IterableDataset, MapDataset, Pipeline
-from .verbs import Sample
+from .verbs import Sample, Verbs
 
 
 def mix(
@@ -90,7 +90,7 @@ def with_shuffled_parts(
     """For a mixture that may change. A shuffle of its draws would hide how far each source has come."""
 
     def shuffled(part: Plan) -> Plan:
-        return part if part.is_shuffled else IterableDataset(part).shuffle(buffer_size, seed=seed)._plan
+        return part if part.is_shuffled else Verbs(part).shuffle(buffer_size, seed=seed)._plan
 
     plan = mixture._current_plan()
     source = plan.source.with_parts(shuffled)

@@ -13,8 +13,7 @@ from ..._adapters.ranks import AutomaticShard
 from ..._adapters.transformers import refuse_under_trainer
 from ..._adapters.wrappers import parts_of
 from ..._base.faults import Location
-from ..._engine.plan import verbs as building
-from ..._engine.plan.plan import Plan
+from ..._engine.plan.plan import Plan, positions_in
 from ..._engine.running import read_samples
 from ..._engine.sources.objects import ObjectSource, keys_from_wrapper
 from ..._order.schedule import Cursor
@@ -30,7 +29,6 @@ from .view_verbs import ViewVerbs
 class Pipeline(ViewVerbs[Sample, Same, Changed]):
     """What the two kinds share."""
 
-    _plan: Plan
     # A source that has one of these hands it on to every dataset made from it.
     features: Any
     files: list[str]
@@ -41,12 +39,6 @@ class Pipeline(ViewVerbs[Sample, Same, Changed]):
 
     def __init__(self, plan: Plan, parent: EpochClock | None = None) -> None:
         self._plan, self._clock, self._rank = plan, EpochClock(parent), AutomaticShard()
-
-    def _current_plan(self) -> Plan:
-        return self._plan
-
-    def _same_kind(self, plan: Plan) -> Any:
-        return self._iterable(plan)
 
     def _iterable(self, plan: Plan) -> "IterableDataset[Any]":
         return IterableDataset(plan, self._clock)
@@ -254,7 +246,7 @@ class MapDataset(Pipeline[Sample, "MapDataset[Sample]", "MapDataset[Any]"], torc
     def __getitems__(self, indices: Sequence[int]) -> list[Sample]:
         if type(self).__getitem__ is not MapDataset.__getitem__:
             return [self[index] for index in indices]  # DataLoader would otherwise bypass the override.
-        return self._read(building.positions_in(self._plan.order.size, indices)) if len(indices) else []
+        return self._read(positions_in(self._plan.order.size, indices)) if len(indices) else []
 
     def __iter__(self) -> Iterator[Sample]:
         if self._is_overridden():
@@ -313,7 +305,10 @@ def plan_of(dataset: Any) -> Plan:
     if isinstance(dataset, Pipeline):
         return dataset._current_plan()
     if type(dataset) is torch.utils.data.Subset:
-        return building.picked(plan_of(dataset.dataset), dataset.indices)
+        plan = plan_of(dataset.dataset)
+        plan.require_plain("Subset")
+        plan.require_fixed_positions("Subset")
+        return plan.picked(dataset.indices)
     return Plan.of(ObjectSource(dataset, None, any(part._plan.is_random for part in parts_of(dataset))))
 
 

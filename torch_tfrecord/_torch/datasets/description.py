@@ -15,6 +15,7 @@ _VERBS = {
     "Mixture": "mix",
     "Concatenation": "concatenate",
     "Packs": "pack",
+    "AddedColumns": "with_columns",
     "BufferShuffle": "shuffle",
     "Batching": "batch",
 }
@@ -77,7 +78,7 @@ def _files(plan: Plan) -> Iterator[str]:
 def _calls(plan: Plan) -> Iterator[str]:
     """The verbs that give this plan, with their main arguments. Some are named for what they amount to."""
     source, extent = plan.source, plan.extent
-    if len(source.parts) == 1 and not plan.is_mixed:
+    if source.parts and _verb(source) not in ("mix", "concatenate"):
         yield from (*_calls(source.parts[0]), f"{_verb(source)}()")
     elif source.parts:
         yield f"{_verb(source)}({len(source.parts)} datasets)"

@@ -1,23 +1,39 @@
-"""The methods that make one dataset of another. `_plan/verbs.py` says what each does to a plan."""
+"""The methods that make one dataset of another. Each has its checks and its change of the plan here."""
 
+import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+
+import numpy as np
+import torch
+from torch.utils.data import default_collate
 
 from ..._adapters.ranks import Group, shard_in
-from ..._engine.plan import verbs as building
-from ..._engine.plan.plan import Plan
-from ..._engine.plan.stages import AsTuple, Filter, FlatMap, WithIds
+from ..._engine.plan.distinct import holds_a_record_twice
+from ..._engine.plan.plan import ORDER_OF_VERBS, Plan
+from ..._engine.plan.stages import (
+    AsTuple,
+    Batching,
+    BufferShuffle,
+    Filter,
+    FlatMap,
+    Map,
+    Repeat,
+    Skip,
+    Take,
+    WithIds,
+)
 from ..._order.dealing import Remainder
+from ..._order.schedule import Extent
 from ..._order.shard import Shard
-from ..._views import verbs as views
+from ..._schema.dtypes import as_array
+from ..._views.whole_fields import parts_by
 from .description import sample_of
 
 if TYPE_CHECKING:
-    import numpy as np
-    import torch
-
     from .datasets import IterableDataset
 
 Sample = TypeVar("Sample", covariant=True)
@@ -29,16 +45,19 @@ Changed = TypeVar("Changed")
 
 
 class Verbs(Generic[Sample, Same, Changed]):
-    """A further family of verbs is a subclass in a file of its own, and a base of `datasets.Pipeline`."""
+    """The verbs on a bare plan. Datasets inherit them, and make a dataset of each result."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
 
     def _current_plan(self) -> Plan:
-        raise NotImplementedError
+        return self._plan
 
     def _same_kind(self, plan: Plan) -> Any:
-        raise NotImplementedError
+        return self._iterable(plan)
 
     def _iterable(self, plan: Plan) -> "IterableDataset[Any]":
-        raise NotImplementedError
+        return cast("IterableDataset[Any]", Verbs(plan))
 
     def select(self, indices: "Iterable[int] | slice | np.ndarray | torch.Tensor") -> Same:
         """The records at these positions, in this order.
@@ -52,7 +71,29 @@ class Verbs(Generic[Sample, Same, Changed]):
             >>> [int(sample["id"]) for sample in ttr.TFRecordDataset("data.tfrecord").select([7, 7, -1])]
             [7, 7, 99]
         """
-        return self._same_kind(building.select(self._current_plan(), indices))
+        plan = self._current_plan()
+        plan.require_plain("select")
+        size = plan.order.size
+        if isinstance(indices, slice | range):
+            plan.require_fixed_positions("select")
+            return self._same_kind(
+                plan.picked(range(size)[indices] if isinstance(indices, slice) else indices)
+            )
+        array = as_array(indices if hasattr(indices, "__array__") else list(indices))
+        if array.dtype == bool:  # A mask lines up with `column`, which leaves a shuffle out.
+            plan.unshuffled().require_fixed_positions("select")
+            if array.shape != (size,):
+                raise ValueError(
+                    f"expected a mask with a bool for each of {size:,} records, found {list(array.shape)}"
+                )
+            return self._same_kind(plan.unshuffled().picked(np.flatnonzero(array)).shuffled_like(plan))
+        if array.shape == (size,) and size > 2 and ((array == 0) | (array == 1)).all():
+            raise ValueError(
+                "select was given a 0 or 1 for each record, which as positions would repeat the first two "
+                "records; to keep those whose flag is set, use select(flags == 1)"
+            )
+        plan.require_fixed_positions("select")
+        return self._same_kind(plan.picked(array))
 
     def take(self, count: int) -> Same:
         """The first records, or after `batch` the first batches.
@@ -66,7 +107,14 @@ class Verbs(Generic[Sample, Same, Changed]):
             >>> ttr.TFRecordDataset("data.tfrecord").take(3).num_records
             3
         """
-        return self._same_kind(building.take(self._current_plan(), count))
+        plan, count = self._current_plan(), _at_least(0, count, "take")
+        if not plan.is_counted:
+            return self._same_kind(plan.then(Take(count)))
+        if plan.is_plain:
+            return self._same_kind(plan.picked(range(min(count, plan.order.size))))
+        batch, drop_last = (plan.batching.size, plan.batching.drop_last) if plan.batching else (1, False)
+        size, batch = (plan.batches.count, 1) if plan.batches else (plan.order.size, batch)
+        return self._same_kind(replace(plan, extent=plan.extent.cut(count, size, batch, drop_last)))
 
     def skip(self, count: int) -> Same:
         """All but the first records. It cannot follow `shuffle` or `mix`.
@@ -78,7 +126,13 @@ class Verbs(Generic[Sample, Same, Changed]):
             >>> [int(sample["id"]) for sample in ttr.TFRecordDataset("data.tfrecord").skip(98)]
             [98, 99]
         """
-        return self._same_kind(building.skip(self._current_plan(), count))
+        plan = self._current_plan()
+        if count := _at_least(0, count, "skip"):
+            plan.require_fixed_positions("skip")
+        if not plan.is_counted:
+            return self._same_kind(plan.then(Skip(count)))
+        plan.require_plain("skip")
+        return self._same_kind(plan.picked(range(min(count, plan.order.size), plan.order.size)))
 
     def split(self, sizes: Sequence[float], *, by: str | int | None = None, seed: int = 0) -> list[Same]:
         """Disjoint random parts, which are the same in every epoch and on every rank.
@@ -97,8 +151,23 @@ class Verbs(Generic[Sample, Same, Changed]):
             (90, 10)
         """
         plan = self._current_plan()
-        parts = building.split(plan, sizes, seed) if by is None else views.split_by(plan, sizes, by, seed)
-        return list(map(self._same_kind, parts))
+        if by is not None:
+            owners = parts_by(plan, by, sizes, operator.index(seed))
+            return [self.select(owners == number) for number in range(len(sizes))]
+        plan.require_plain("split")
+        order = plan.unshuffled().order
+        if plan.is_mixed:
+            raise ValueError("a mixture draws other records in each epoch, so call split before mix")
+        if order.shuffles:
+            raise ValueError("parts must be the same in every epoch, so call split before shuffle")
+        if holds_a_record_twice(plan.unshuffled()):
+            raise ValueError(
+                "several samples here come from one stored record, which could then be in two parts; "
+                "split first, and then make windows or packs of each part, or repeat its records"
+            )
+        counts = _part_sizes(list(sizes), order.size)
+        parts = (order.part(*run, operator.index(seed)) for run in zip(accumulate(counts, initial=0), counts))
+        return [self._same_kind(replace(plan, order=part).shuffled_like(plan)) for part in parts]
 
     def shuffle(
         self, buffer_size: int | None = None, *, seed: int | None = None
@@ -119,7 +188,20 @@ class Verbs(Generic[Sample, Same, Changed]):
             >>> first == second, sorted(first) == sorted(second)
             (False, True)
         """
-        return self._iterable(building.shuffle(self._current_plan(), buffer_size, seed))
+        plan = self._current_plan()
+        plan = replace(plan, is_seeded=plan.is_seeded or seed is not None)
+        seed = 0 if seed is None else operator.index(seed)
+        size = None if buffer_size is None else _at_least(1, buffer_size, "shuffle")
+        if not plan.is_counted:
+            if size is None:
+                raise ValueError(
+                    "after filter or flat_map, shuffle needs a buffer_size; or shuffle before them"
+                )
+            return self._iterable(plan.then(BufferShuffle(size, seed)))
+        plan.require_plain("shuffle")
+        return self._iterable(
+            replace(plan, seed=seed, buffer_size=size).shuffled(plan.source.shuffle_window(size))
+        )
 
     def map(self, fn: Callable[..., Any], *, rng: bool = False) -> Changed:
         """Applies a function to each sample, or after `batch` to each batch, which is much faster.
@@ -133,7 +215,11 @@ class Verbs(Generic[Sample, Same, Changed]):
             >>> list(ttr.TFRecordDataset("data.tfrecord").take(3).map(lambda sample: len(sample["tokens"])))
             [1, 2, 3]
         """
-        return self._same_kind(building.mapped(self._current_plan(), fn, rng))
+        if not callable(fn):
+            raise TypeError(f"map needs a function, found {type(fn).__name__}")
+        plan = self._current_plan()
+        earlier = sum(isinstance(step, Map) and step.rng_stream is not None for step in plan.stages)
+        return self._same_kind(plan.then(Map(fn, earlier if rng else None)))
 
     def as_tuple(self, *names: str) -> Changed:
         """Tuples in place of dicts. Unlike a `map`, it costs nothing for each sample.
@@ -145,7 +231,10 @@ class Verbs(Generic[Sample, Same, Changed]):
             >>> ttr.TFRecordMapDataset("data.tfrecord").as_tuple("word", "label")[13]
             (b'w3', tensor(3))
         """
-        plan = building.transform(self._current_plan(), AsTuple(names))
+        plan = self._current_plan()
+        if not names and plan.source.parts and not plan.clash:  # Parts may list their fields in other orders.
+            names = tuple(plan.schema) if isinstance(plan.schema, dict) else ()
+        plan = plan.then(AsTuple(names))
         sample_of(plan)  # Reports a wrong name now rather than in a worker.
         return self._same_kind(plan)
 
@@ -157,7 +246,9 @@ class Verbs(Generic[Sample, Same, Changed]):
             >>> ids
             tensor([5, 6])
         """
-        return self._same_kind(building.transform(self._current_plan(), WithIds()))
+        if not (plan := self._current_plan()).is_counted:
+            raise ValueError("call with_ids before filter and flat_map")
+        return self._same_kind(plan.then(WithIds()))
 
     def batch(
         self, size: int, *, drop_last: bool = False, collate_fn: Callable[[list[Any]], Any] | None = None
@@ -173,7 +264,12 @@ class Verbs(Generic[Sample, Same, Changed]):
             >>> [len(batch["id"]) for batch in ttr.TFRecordDataset("data.tfrecord").batch(40)]
             [40, 40, 20]
         """
-        return self._iterable(building.batch(self._current_plan(), size, drop_last, collate_fn))
+        plan, batching = self._current_plan(), Batching(_at_least(1, size, "batch"), drop_last, collate_fn)
+        if plan.batching and plan.is_counted:
+            raise ValueError(f"the dataset is already batched. {ORDER_OF_VERBS}")
+        if plan.clash and size > 1 and (batching.own_collate or collate_fn is default_collate):
+            raise ValueError(plan.clash)
+        return self._iterable(plan.then(batching))
 
     def repeat(self, count: int | None = None) -> "IterableDataset[Sample]":
         """Several epochs as one, each shuffled anew. Before `batch`, batches cross epochs.
@@ -185,7 +281,18 @@ class Verbs(Generic[Sample, Same, Changed]):
             >>> [len(batch["id"]) for batch in ttr.TFRecordDataset("data.tfrecord").repeat(2).batch(80)]
             [80, 80, 40]
         """
-        return self._iterable(building.repeat(self._current_plan(), count))
+        plan, times = (
+            self._current_plan(),
+            None if count is None or count == -1 else _at_least(0, count, "repeat"),
+        )
+        if not plan.is_counted:
+            return self._iterable(plan.then(Repeat(times)))
+        if (plan.extent.last_limit if plan.batching else plan.extent.limit) is not None:
+            raise ValueError(
+                f"repeat cannot follow a take that follows a repeat; take before the first one. "
+                f"{ORDER_OF_VERBS}"
+            )
+        return self._iterable(replace(plan, extent=plan.extent.repeated(times, bool(plan.batching))))
 
     def filter(self, fn: Callable[[Sample], Any]) -> "IterableDataset[Sample]":
         """Keeps some samples, or after `batch` some batches. The result has no length.
@@ -200,7 +307,7 @@ class Verbs(Generic[Sample, Same, Changed]):
             >>> [int(sample["id"]) for sample in rare]
             [0, 40, 80]
         """
-        return self._iterable(building.filtered(self._current_plan(), Filter(fn)))
+        return self._iterable(_filtered(self._current_plan(), Filter(fn)))
 
     def flat_map(self, fn: Callable[[Sample], Iterable[Result]]) -> "IterableDataset[Result]":
         """Any number of values for each sample or batch. The rules of `filter` apply.
@@ -213,7 +320,7 @@ class Verbs(Generic[Sample, Same, Changed]):
             >>> list(dataset.flat_map(lambda sample: sample["tokens"].tolist()))
             [0, 1, 1, 2, 2, 2]
         """
-        return self._iterable(building.filtered(self._current_plan(), FlatMap(fn)))
+        return self._iterable(_filtered(self._current_plan(), FlatMap(fn)))
 
     def shard(
         self,
@@ -249,3 +356,27 @@ class Verbs(Generic[Sample, Same, Changed]):
             raise TypeError("shard takes both rank and world_size, or a group, or none of them")
         shard = replace(shard, remainder=remainder)
         return self._iterable(replace(self._current_plan(), shard=shard))
+
+
+def _filtered(plan: Plan, step: Filter | FlatMap) -> Plan:
+    if not plan.is_counted or plan.batching or plan.extent.passes == 1 or plan.extent.limit is not None:
+        return plan.then(step)
+    # repeat().filter() becomes filter().repeat(), which yields the same. As a stage, the repeat can notice
+    # that nothing passes the filter and end, where the filter alone would search for ever.
+    return replace(plan, extent=Extent()).then(step, Repeat(plan.extent.passes))
+
+
+def _part_sizes(sizes: list[float], whole: int) -> list[int]:
+    if sizes and min(sizes) >= 0:
+        if all(hasattr(size, "__index__") for size in sizes) and sum(sizes) == whole:
+            return list(map(int, sizes))
+        if math.isclose(sum(sizes), 1):
+            ends = [min(whole, round(end * whole)) for end in accumulate(map(float, sizes[:-1]))]
+            return np.diff([0, *ends, whole]).tolist()
+    raise ValueError(f"expected counts that add up to {whole:,} or fractions that add up to 1, found {sizes}")
+
+
+def _at_least(least: int, value: int, method: str) -> int:
+    if operator.index(value) < least:
+        raise ValueError(f"{method} needs a number of at least {least}, found {value}")
+    return operator.index(value)

@@ -1,15 +1,24 @@
 """The methods that look at whole fields, or make samples that are not one record each."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from ..._engine.plan.plan import Plan
+from ..._engine.plan.stages import Batching
 from ..._order.buckets import BatchLimits
+from ..._order.order import Order
 from ..._schema.spec import Features
 from ..._storage.paths import PathLike, StorageOptions
-from ..._views import verbs as views
+from ..._views.added_columns import AddedColumns, HeldColumns
+from ..._views.columns import given_column, published, row_count
+from ..._views.packs import Packs
+from ..._views.view import View
+from ..._views.whole_fields import buckets_of, column_of, lengths_of, records_of, records_plan
+from ..._views.windows import Windows
 from .verbs import Changed, Same, Sample, Verbs
 
 if TYPE_CHECKING:
@@ -38,7 +47,7 @@ class ViewVerbs(Verbs[Sample, Same, Changed]):
             >>> dataset.select(dataset.column("label") == 3).num_records
             10
         """
-        return views.column(self._current_plan(), name)
+        return published(column_of(records_plan(self._current_plan(), "column", after_map=True), name))
 
     def lengths(self, name: str | int) -> np.ndarray:
         """The number of items in a field, for each record: its values, steps, frames or audio samples.
@@ -52,7 +61,7 @@ class ViewVerbs(Verbs[Sample, Same, Changed]):
             >>> ttr.TFRecordDataset("data.tfrecord").take(3).lengths("tokens")
             array([1, 2, 3])
         """
-        return views.lengths(self._current_plan(), name)
+        return lengths_of(self._current_plan(), name)
 
     def with_features(self, features: Any) -> Changed:
         """The same records under another spec, such as a validation part without random crops.
@@ -65,7 +74,8 @@ class ViewVerbs(Verbs[Sample, Same, Changed]):
             >>> list(next(iter(validation.with_features(["label"]))))
             ['label']
         """
-        return self._same_kind(views.with_features(self._current_plan(), features))
+        records_plan(plan := self._current_plan(), "with_features")
+        return self._same_kind(replace(plan, source=plan.source.with_features(features)))
 
     def with_columns(self, columns: Any) -> Changed:
         """The same records with more fields, or with others in the place of stored ones. No file is written.
@@ -84,17 +94,30 @@ class ViewVerbs(Verbs[Sample, Same, Changed]):
         """
         from .datasets import plan_of
 
+        order = records_plan(plan := self._current_plan(), "with_columns").order
         if hasattr(columns, "keys"):  # A pandas table too.
-            added = {name: columns[name] for name in columns}
+            given = {name: given_column(name, value) for name, value in _flat(columns)}
+            added = Plan.of(HeldColumns(given, order.size))
+            counts = {repr(name): row_count(column) for name, column in given.items()}
         elif isinstance(columns, Verbs) or (
             hasattr(columns, "__getitem__") and not hasattr(columns, "__array__")
         ):
             added = plan_of(columns)
+            if not added.is_plain or added.is_shuffled or added.shard:
+                raise ValueError(
+                    "with_columns needs a row for each record; pass the dataset before shuffle or batch"
+                )
+            counts = {"the dataset": added.order.size}
         else:
             raise TypeError(
                 f"with_columns takes a dataset, or maps names to arrays; found {type(columns).__name__}"
             )
-        return self._same_kind(views.with_columns(self._current_plan(), added))
+        for name, count in counts.items():
+            if count != order.size:
+                raise ValueError(
+                    f"with_columns needs a row for each of {order.size:,} records, but {name} has {count:,}"
+                )
+        return self._same_kind(replace(plan, source=AddedColumns(plan.source, order, added)))
 
     def cache(
         self,
@@ -178,8 +201,19 @@ class ViewVerbs(Verbs[Sample, Same, Changed]):
             >>> batch["x"].tolist(), batch["is_pad"]["x"][0].tolist()
             ([[10, 10], [10, 11], [11, 12]], [True, False])
         """
-        options = {"stride": stride, "edges": edges, "where": where, "per_record": per_record, "pick": pick}
-        return self._same_kind(views.windows(self._current_plan(), offsets, **options, step=step))
+        records = records_plan(plan := self._current_plan(), "windows")
+        view = Windows(
+            records_of(records),
+            records.order,
+            offsets,
+            stride=stride,
+            edges=edges,
+            where=where,
+            per_record=per_record,
+            pick=pick,
+            step=step,
+        )
+        return self._same_kind(_viewing(plan, view, view.order.then(view.draw) if view.draw else view.order))
 
     def pack(
         self,
@@ -224,7 +258,9 @@ class ViewVerbs(Verbs[Sample, Same, Changed]):
             [([1, 2, 3, 0, 0], [1, 1, 1, 0, 0]), ([4, 5, 6, 7, 8], [1, 1, 1, 1, 2])]
         """
         constants = {"pad": pad, "separator": separator, "first": first}
-        return self._same_kind(views.pack(self._current_plan(), lengths, method, overflow, seed, **constants))
+        records = records_plan(plan := self._current_plan(), "pack")
+        view = Packs(records_of(records), records.order, lengths, method, overflow, seed, constants)
+        return self._same_kind(_viewing(plan, view, view.order))
 
     def batch_by_length(
         self,
@@ -255,5 +291,20 @@ class ViewVerbs(Verbs[Sample, Same, Changed]):
             >>> [tuple(batch["tokens"].shape) for batch in dataset.batch_by_length("tokens", budget=99)]
             [(33, 3), (49, 2), (18, 1)]
         """
-        limits = BatchLimits.checked(budget, size, boundaries)
-        return self._iterable(views.batch_by_length(self._current_plan(), lengths, limits, collate_fn))
+        limits, plan = BatchLimits.checked(budget, size, boundaries), self._current_plan()
+        batches = buckets_of(plan, lengths, limits)
+        mean_size = max(1, batches.records // max(1, batches.count))
+        return self._iterable(plan.then(Batching(mean_size, False, collate_fn, batches)))
+
+
+def _viewing(plan: Plan, view: View, order: Order) -> Plan:
+    """A shuffle of the records becomes one of the view's samples."""
+    return replace(plan, source=view, order=order).shuffled_like(plan, view.shuffle_window)
+
+
+def _flat(columns: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
+    for name in columns:
+        if isinstance(value := columns[name], Mapping):
+            yield from _flat(value, f"{prefix}{name}/")
+        else:
+            yield f"{prefix}{name}", value

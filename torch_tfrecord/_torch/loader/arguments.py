@@ -1,11 +1,15 @@
 """A Loader's arguments: those that contradict each other, those that can have no effect, and their `repr`."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import torch
 from torch.utils.data import ChainDataset, IterableDataset
 
 from ..._base.faults import warn
+from ..._engine.plan.plan import Plan
+from ..._engine.plan.stages import Map
 from ..datasets.datasets import Pipeline
 
 if TYPE_CHECKING:
@@ -113,3 +117,12 @@ def describe_arguments(loader: "Loader") -> str:
     if loader._plan.is_counted and not loader._plan.is_endless and not (sampling and sampling.gives_batches):
         shown.append(f"<{len(loader):,} steps>")
     return ", ".join(shown)
+
+
+def collated(plan: Plan, function: Callable[..., object]) -> Plan:
+    """For a `collate_fn` without a batch size, which collates the dataset's own batches if it has any."""
+    if not plan.batching or not plan.is_counted:
+        return plan.then(Map(function))
+    if plan.batching.collate or plan.stages[-1] is not plan.batching:
+        raise ValueError("the dataset already collates its batches; pass collate_fn to batch alone")
+    return replace(plan, stages=(*plan.stages[:-1], replace(plan.batching, collate=function)))

@@ -19,14 +19,21 @@ from ..._adapters.callers import asking_loop, calling_package
 from ..._adapters.lightning_callback import running_trainer
 from ..._adapters.ranks import AutomaticShard, Group, fabric_shard, shard_in
 from ..._adapters.wrappers import parts_of
-from ..._engine.plan import verbs as building
 from ..._engine.plan.plan import Plan
 from ..._order.dealing import Remainder
 from ..._order.schedule import Cursor
 from ..._order.shard import Shard
 from ..datasets.datasets import Pipeline, plan_of, plans_within, steps_per_epoch
 from ..datasets.epochs import EpochClock
-from .arguments import describe_arguments, refuse_two_splits, refuse_unequal, refuse_wrong, warn_of_unused
+from ..datasets.verbs import Verbs
+from .arguments import (
+    collated,
+    describe_arguments,
+    refuse_two_splits,
+    refuse_unequal,
+    refuse_wrong,
+    warn_of_unused,
+)
 from .feeding import Feeder, default_threads
 from .passes import LoaderPass, Passes, Position
 from .sampling import NoIndices, OwnBatchSampler, OwnSampler, SamplerForLightning, Sampling, index_finder
@@ -239,7 +246,7 @@ class Loader(DataLoader[Any]):
         plan = plan_of(self.dataset)
         self._finder: Callable[[object], list[int] | NoIndices] | None = None
         if self.shuffle:
-            plan = building.shuffle(plan, None, self.seed)
+            plan = Verbs(plan).shuffle(seed=self.seed)._plan
         elif not plan.order.shuffles and self.seed is not None:
             plan = replace(plan, seed=self.seed or plan.seed, is_seeded=True)
         if self._sampling:
@@ -248,9 +255,9 @@ class Loader(DataLoader[Any]):
             plan = replace(plan, workers_take_turns=True)
         size = 1 if self._sampling and self._sampling.gives_batches else self.batch_size
         if size is not None:
-            plan = building.batch(plan, size, self.drop_last, self.collate_fn)
+            plan = Verbs(plan).batch(size, drop_last=self.drop_last, collate_fn=self.collate_fn)._plan
         elif self.collate_fn is not None:
-            plan = building.collated(plan, self.collate_fn)
+            plan = collated(plan, self.collate_fn)
         self._plan, self._plan_settings = plan, self._settings()
 
     def _current_plan(self, is_thorough: bool = False) -> Plan:

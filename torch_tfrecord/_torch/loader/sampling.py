@@ -13,8 +13,7 @@ import torch
 from torch.utils.data import DistributedSampler, SequentialSampler
 
 from ..._adapters.ranks import group_shard
-from ..._engine.plan.plan import Plan
-from ..._engine.plan.verbs import positions_in, unshuffled
+from ..._engine.plan.plan import Plan, positions_in
 from ..._order.hashing import key_of
 from ..._order.order import Order
 from ..._order.schedule import Cursor
@@ -163,7 +162,7 @@ class NoIndices:
 
 def index_finder(plan: Plan) -> Callable[[object], list[int] | NoIndices]:
     """For a dataset's plan: a function from the ids of a batch to its indices in the unshuffled dataset."""
-    plan = unshuffled(plan)
+    plan = plan.unshuffled()
     if plan.is_shuffled or not plan.is_counted:
         return lambda _: NoIndices()
     if not plan.order.stages:

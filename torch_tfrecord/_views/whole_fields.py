@@ -1,9 +1,8 @@
-"""What `column`, `windows`, `pack` and the other verbs that look at whole fields make of a plan."""
+"""One field of all a plan's records: its values, its lengths, and the parts and buckets that they decide."""
 
 import hashlib
 import math
-import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,38 +11,29 @@ import numpy as np
 
 from .._base.faults import warn
 from .._engine.plan.plan import Plan
-from .._engine.plan.stages import Batching
-from .._engine.plan.verbs import require_plain, reshuffled, select, unshuffled
 from .._order.buckets import BatchLimits, Buckets, sort_into_buckets
 from .._order.hashing import key_of, keys_for, uniforms
-from .._order.order import Order
 from .._schema.columns import Groups
 from .._schema.dtypes import TEXT, as_array, widened
 from .._storage.array_cache import Table
 from .._storage.array_file import Arrays
 from ..errors import FeatureError
 from .added_columns import AddedColumns, AddedRecords, HeldColumns
-from .columns import Compact, Texts, given_column, published, row_count, with_blanks
+from .columns import Compact, Texts, with_blanks
 from .concatenation import Concatenation, JoinedRecords
-from .packs import Packs
 from .records import Records, RecordsInMemory, ScannedRecords, id_chunks, warn_of_blanks
 from .scan_batch import checksums
 from .view import View, block_changes, counted
-from .windows import Windows
 
 
-def column(plan: Plan, name: str | int) -> Any:
-    return published(_column_of(_records_plan(plan, "column", after_map=True), name))
-
-
-def _column_of(plan: Plan, name: str | int) -> Compact:
+def column_of(plan: Plan, name: str | int) -> Compact:
     ids = np.concatenate(list(id_chunks(plan.order))) if plan.order.stages else None
-    return _records_of(plan).column(str(name), ids)
+    return records_of(plan).column(str(name), ids)
 
 
-def lengths(plan: Plan, name: str | int) -> np.ndarray:
-    plan = _records_plan(plan, "lengths", after_map=True)
-    records, found, bad, at = _records_of(plan), np.empty(plan.order.size, np.int64), [], 0
+def lengths_of(plan: Plan, name: str | int) -> np.ndarray:
+    plan = records_plan(plan, "lengths", after_map=True)
+    records, found, bad, at = records_of(plan), np.empty(plan.order.size, np.int64), [], 0
     known = records.lengths([records.field(str(name), to_measure=True)])
     for ids in id_chunks(plan.order):
         own = counted(plan.source, known, ids)
@@ -53,51 +43,22 @@ def lengths(plan: Plan, name: str | int) -> np.ndarray:
     return found
 
 
-def with_columns(plan: Plan, columns: Plan | Mapping[Any, object]) -> Plan:
-    order = _records_plan(plan, "with_columns").order
-    if isinstance(columns, Plan):
-        if not columns.is_plain or columns.is_shuffled or columns.shard:
-            raise ValueError(
-                "with_columns needs a row for each record; pass the dataset before shuffle or batch"
-            )
-        added, counts = columns, {"the dataset": columns.order.size}
-    else:
-        given = {name: given_column(name, value) for name, value in _flat(columns)}
-        added, counts = (
-            Plan.of(HeldColumns(given, order.size)),
-            {repr(n): row_count(c) for n, c in given.items()},
-        )
-    for name, count in counts.items():
-        if count != order.size:
-            raise ValueError(
-                f"with_columns needs a row for each of {order.size:,} records, but {name} has {count:,}"
-            )
-    return replace(plan, source=AddedColumns(plan.source, order, added))
-
-
-def _flat(columns: Mapping[Any, object], prefix: str = "") -> Iterator[tuple[str, object]]:
-    for name, value in columns.items():
-        yield from (
-            _flat(value, f"{prefix}{name}/") if isinstance(value, Mapping) else [(f"{prefix}{name}", value)]
-        )
-
-
-def split_by(plan: Plan, sizes: Sequence[float], name: str | int, seed: int) -> list[Plan]:
+def parts_by(plan: Plan, name: str | int, sizes: Sequence[float], seed: int) -> np.ndarray:
+    """The part of a split that each record is in."""
     if not len(sizes) or min(sizes) < 0 or not math.isclose(sum(sizes), 1):
         raise ValueError(
             f"groups differ in size, so with by, sizes must be fractions that add up to 1; found {sizes}"
         )
-    groups = _group_numbers(_column_of(_records_plan(plan, "split", after_map=True), name), name)
-    places = uniforms(keys_for(key_of("groups", operator.index(seed)), groups), 1)[:, 0]
+    groups = _group_numbers(column_of(records_plan(plan, "split", after_map=True), name), name)
+    places = uniforms(keys_for(key_of("groups", seed), groups), 1)[:, 0]
     owners = np.cumsum(sizes[:-1]).searchsorted(places, "right")
-    parts = [select(plan, owners == number) for number in range(len(sizes))]
-    if empty := [number for number, part in enumerate(parts) if sizes[number] and not part.order.size]:
+    if empty := [number for number, size in enumerate(sizes) if size and number not in owners]:
         count = len(np.unique(groups))
         warn(
             f"part {empty[0]} is empty, since {name!r} has only {count:,} values; try another seed",
             stacklevel=3,
         )
-    return parts
+    return owners
 
 
 def _group_numbers(values: Compact, name: str | int) -> np.ndarray:
@@ -120,12 +81,12 @@ def _group_numbers(values: Compact, name: str | int) -> np.ndarray:
     return checksums(numbers.ravel().view(np.uint8), np.arange(len(values)) * sizes, sizes)
 
 
-def batch_by_length(plan: Plan, given: Any, limits: BatchLimits, collate: Any) -> Plan:
-    records = replace(_records_plan(plan, "batch_by_length", after_map=True), stages=())
+def buckets_of(plan: Plan, given: Any, limits: BatchLimits) -> Buckets:
+    records = replace(records_plan(plan, "batch_by_length", after_map=True), stages=())
     is_named = isinstance(given, str | int)
-    found = lengths(records, given) if is_named else _checked_lengths(given, records.order.size)
+    found = lengths_of(records, given) if is_named else _checked_lengths(given, records.order.size)
     if is_named and len(found) and (found == 1).all():
-        values = _column_of(records, given)
+        values = column_of(records, given)
         if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype != object:
             raise ValueError(
                 f"{given!r} is one number for each record, so it has no length; to batch by its value, pass "
@@ -147,10 +108,9 @@ def batch_by_length(plan: Plan, given: Any, limits: BatchLimits, collate: Any) -
         return Table("plans", identity, build, plan.source.attributes.get("files", ()))
 
     arrays = table(hashlib.blake2b(found.data).hexdigest(), given if is_named else found)
-    field = is_named and _records_of(records).field(str(given), to_measure=True).spec._type
+    field = is_named and records_of(records).field(str(given), to_measure=True).spec._type
     released = table("ones", None) if field and field.dtype in TEXT and not field.rank else None
-    batches = Buckets(arrays, plan.seed if plan.order.shuffles else None, window is not None, released)
-    return plan.then(Batching(max(1, batches.records // max(1, batches.count)), False, collate, batches))
+    return Buckets(arrays, plan.seed if plan.order.shuffles else None, window is not None, released)
 
 
 def _checked_lengths(given: Any, size: int) -> np.ndarray:
@@ -176,7 +136,7 @@ def _buckets(
         if given is None
         else given
         if isinstance(given, np.ndarray)
-        else lengths(plan, given)
+        else lengths_of(plan, given)
     )
     if window is not None:
         in_file_order, blocks = ids.argsort(kind="stable"), plan.source.block_starts
@@ -188,50 +148,22 @@ def _buckets(
     yield sort_into_buckets(ids, found, np.unique([*starts, len(ids)]), limits)
 
 
-def with_features(plan: Plan, features: Any) -> Plan:
-    _records_plan(plan, "with_features")
-    return replace(plan, source=plan.source.with_features(features))
-
-
-def windows(plan: Plan, offsets: Mapping[str, Any], **options: Any) -> Plan:
-    view = Windows(*_records_for(plan, "windows"), offsets, **options)
-    order = Order(view.count, view.block_starts, (view.draw,) if view.draw else ())
-    return _following(plan, view, order)
-
-
-def pack(
-    plan: Plan, lengths: Mapping[str, int], method: str, overflow: str, seed: int | None, **constants: Any
-) -> Plan:
-    view = Packs(*_records_for(plan, "pack"), lengths, method, overflow, seed, constants)
-    return _following(plan, view, Order(view.count, view.block_starts))
-
-
-def _following(plan: Plan, view: View, order: Order) -> Plan:
-    """A shuffle of the records becomes one of the view's samples."""
-    return reshuffled(replace(plan, source=view, order=order), plan, view.shuffle_window)
-
-
-def _records_for(plan: Plan, method: str) -> tuple[Records, Order]:
-    plan = _records_plan(plan, method)
-    return _records_of(plan), plan.order
-
-
-def _records_of(plan: Plan) -> Records:
+def records_of(plan: Plan) -> Records:
     source = plan.source
     if isinstance(source, Concatenation):
-        return JoinedRecords(source, list(map(_records_of, source.parts_under(plan.order))))
+        return JoinedRecords(source, list(map(records_of, source.parts_under(plan.order))))
     if isinstance(source, AddedColumns):
         if source.added.schema is None or isinstance(source.added.source, View):
             raise TypeError("views need stored fields, so cache the dataset that with_columns was given")
-        return AddedRecords(source, _records_of(Plan(source.base, plan.order)), _records_of(source.added))
+        return AddedRecords(source, records_of(Plan(source.base, plan.order)), records_of(source.added))
     if ScannedRecords.can_scan(source):
         return ScannedRecords(source, plan.order)
     return RecordsInMemory(source, source.whole if isinstance(source, HeldColumns) else None)
 
 
-def _records_plan(plan: Plan, method: str, *, after_map: bool = False) -> Plan:
+def records_plan(plan: Plan, method: str, *, after_map: bool = False) -> Plan:
     """The plan without its shuffle, if this method can follow it."""
-    require_plain(plan, method)
+    plan.require_plain(method)
     if isinstance(plan.source, View):
         raise ValueError(f"call {method} on the records, before windows or pack")
     if plan.is_mixed:
@@ -241,8 +173,8 @@ def _records_plan(plan: Plan, method: str, *, after_map: bool = False) -> Plan:
     for part in plan.source.plans if isinstance(plan.source, Concatenation) else ():
         if part.order.shuffles:
             raise ValueError(f"{method} needs the same records in every epoch, so shuffle after concatenate")
-        _records_plan(part, method, after_map=after_map)
-    if (plan := unshuffled(plan)).order.shuffles:
+        records_plan(part, method, after_map=after_map)
+    if (plan := plan.unshuffled()).order.shuffles:
         raise ValueError(
             f"{method} needs the same records in every epoch, so call select, take and skip before shuffle"
         )
