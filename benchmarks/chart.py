@@ -12,7 +12,7 @@ from .plan import CONTENDERS, SECTIONS
 from .report import figure
 
 Json = dict[str, Any]
-AHEAD, BEHIND, INK = "#d9480f", "#5c677d", "#333333"
+AHEAD, LEVEL, BEHIND, INK = "#d9480f", "#c9ccd3", "#5c677d", "#333333"
 AXIS_END = 10  # A longer bar is cut here, and ends in an arrow.
 _VARIANTS = {"fast": ", fast=True", "buffer": ", with a buffer", "concat": ', "concat"'}
 
@@ -20,14 +20,14 @@ _VARIANTS = {"fast": ", fast=True", "buffer": ", with a buffer", "concat": ', "c
 @dataclass(frozen=True)
 class _Bar:
     name: str
-    ratio: float | None
+    ratio: results.Ratio | None
     rates: str
 
 
 def _bars(run: Json) -> list[_Bar]:
     bars = []
     for section in (section for section in SECTIONS.values() if section.charted):
-        peers = section.peers + section.rivals
+        peers = section.peers
         for workload in section.workloads:
             found = {name: results.median(run, workload, name) for name in section.contenders}
             best = max(peers, key=lambda name: found[name].get("value", 0))
@@ -41,13 +41,16 @@ def _bars(run: Json) -> list[_Bar]:
 
 def _panel(panel: Axes, bars: list[_Bar], rows: int) -> None:
     for row, bar in enumerate(bars):
-        ratio = bar.ratio or 0
-        panel.barh(row, min(ratio, AXIS_END), 0.68, color=AHEAD if ratio >= 1 else BEHIND)
-        if ratio > AXIS_END:
-            panel.plot(AXIS_END + 0.15, row, ">", color=AHEAD, markersize=7)
-        if ratio:
+        if bar.ratio:
+            ratio, least, most = bar.ratio
+            colour = LEVEL if bar.ratio.is_level else AHEAD if ratio >= 1 else BEHIND
+            panel.barh(row, min(ratio, AXIS_END), 0.68, color=colour)
+            if ratio > AXIS_END:
+                panel.plot(AXIS_END + 0.15, row, ">", color=AHEAD, markersize=7)
+            else:
+                panel.plot([least, min(most, AXIS_END)], [row, row], color=INK, linewidth=1)
             label = f"{ratio:.2f}x" if ratio < 1.1 else f"{ratio:.1f}x" if ratio < 100 else f"{ratio:.0f}x"
-            end = max(min(ratio, AXIS_END + 0.4), 1) + 0.2
+            end = max(min(most, AXIS_END + 0.4), 1) + 0.2
             panel.text(end, row, label, va="center", fontsize=9, weight="bold", color=INK)
         panel.text(AXIS_END + 3.6, row, bar.rates, va="center", fontsize=8, color="#666666")
     panel.axvline(1, color=INK, linewidth=0.8)
@@ -65,7 +68,7 @@ def draw(run: Json, path: Path) -> None:
     for panel, part in zip(canvas.subplots(1, 2), (bars[:rows], bars[rows:])):
         _panel(panel, part, rows)
     canvas.suptitle(
-        f"Loader's speed over the fastest peer's, and the samples a second of both, "
+        f"Loader's speed over the fastest peer's, its spread over rounds, and the samples a second of both, "
         f"on {len(run['cores'])} cores of {run['cpu']}",
         x=0.01,
         ha="left",

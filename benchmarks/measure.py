@@ -4,6 +4,7 @@ import gc
 import multiprocessing
 import os
 import re
+import resource
 import shutil
 import statistics
 import tempfile
@@ -17,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from . import check, gil
+from . import check, gil, text
 from .contenders import Epoch, batch_length
 from .workloads import Workload
 
@@ -237,6 +238,33 @@ def scan(trial: Trial, evict: bool = False) -> Json:
 
 def cold_scan(trial: Trial) -> Json:
     return scan(trial, evict=True)
+
+
+def compute(trial: Trial) -> Json:
+    """Records a second, from the call that computes them to a result that can be read."""
+    data = trial.workload.data
+    with tempfile.TemporaryDirectory(dir=data.root) as folder:
+        run = trial.start(folder)
+        began = time.perf_counter()
+        result = run()
+        elapsed = time.perf_counter() - began
+        # Workers have ended by now, so the largest of them or of this process stands for each.
+        peak = max(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024, _peak_bytes())
+        if trial.check_seconds and result is not None:
+            texts = text.texts(data, 100)
+            expected = text.tokenise({"text": texts}, text.tokeniser(data))["tokens"]
+            found = [list(map(int, result[number]["tokens"])) for number in range(len(texts))]
+            is_right = len(result) == data.records * data.copies and found == expected
+            check.require(is_right, "the tokens differ from the tokeniser's")
+    return {"value": data.records * data.copies / elapsed, "peak_bytes": peak}
+
+
+def reopen(trial: Trial) -> Json:
+    """Seconds to open a result that an earlier process computed, and to read its first sample."""
+    run = trial.start()
+    began = time.perf_counter()
+    run()[0]
+    return {"value": time.perf_counter() - began}
 
 
 def write(trial: Trial) -> Json:

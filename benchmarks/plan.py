@@ -1,4 +1,4 @@
-"""Who is measured on what, and the targets."""
+"""Who is measured on what."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -33,6 +33,8 @@ CONTENDERS = {
     "concat": Contender('Loader, `"concat"`', "ours", {"method": "concat"}),
     "whole": Contender("Loader, on whole batches", "ours", {"per_sample": False}, share=0.6),
     "in-map": Contender("Loader, Pillow in a `map`", "ours", {"in_map": True}),
+    "added": Contender("Loader, actions from `with_columns`", "ours", {"added": True}),
+    "cache": Contender("`cache`", "ours"),
     "scan": Contender("`lengths`", "ours"),
     "portable": Contender("Portable engine", "ours", share=0.5, engine="portable"),
     "unindexed": Contender("Loader, no cached index", "ours"),
@@ -51,6 +53,8 @@ CONTENDERS = {
     "tfrecord2": Contender("tfrecord, 2 workers", "pypi_tfrecord", {"workers": 2}, _NO_CIFAR, share=0.6),
     "pillow": Contender("Pillow, 2 workers", "pypi_tfrecord", {"workers": 2}),
     "grain": Contender("Grain, first fit", "grain"),
+    "tokeniser": Contender("The tokeniser alone", "tokeniser"),
+    "hf": Contender("Hugging Face `datasets`", "hf_datasets"),
     "array-record": Contender("array-record and protobuf", "array_record"),
     "bare": Contender("Bare read", "bare", share=0.2),
 }
@@ -60,90 +64,57 @@ CONTENDERS = {
 class Section:
     """One table: each of `ours` against the best of `peers`."""
 
-    workloads: dict[
-        str, float | tuple[float | None, ...] | None
-    ]  # The target for all of `ours`, or for each.
+    workloads: tuple[str, ...]
     ours: tuple[str, ...]
     peers: tuple[str, ...]
     also: tuple[str, ...] = ()  # Shown, but not compared.
     details: tuple[str, ...] = ()  # Keys of `report.DETAILS`, each shown for every contender.
     charted: bool = False
-    rivals: tuple[str, ...] = ()  # Peers that the target does not name. The chart counts them.
 
     @property
     def contenders(self) -> tuple[str, ...]:
-        return self.ours + self.peers + self.rivals + self.also
-
-    def target(self, workload: str, ours: str) -> float | None:
-        targets = self.workloads[workload]
-        return targets[self.ours.index(ours)] if isinstance(targets, tuple) else targets
+        return self.ours + self.peers + self.also
 
 
 _LOADER, _BOTH = ("loader",), ("tf.data", "dali")
 _PEERS = (*_BOTH, "tfrecord0", "tfrecord2")
-_STOCK = {"small": 2, "faces": 1, "tabular": 2, "tokens": 2, "gzip": 1, "jpeg": 1}
+_STOCK = ("small", "faces", "tabular", "tokens", "gzip", "jpeg")
+_JPEGS = ("imagenet-75-first", "imagenet-75", "imagenet-95-first", "imagenet-95", "jpeg-32", "jpeg-64")
+_SCANS = ("scan-ragged", "scan-windows", "scan-ragged-cold", "scan-windows-cold")
+_WINDOW_DETAILS = ("first_batch", "peak_bytes", "read_per_sample")
 
 SECTIONS = {
-    "basic": Section(
-        {"small": 4, "faces": 2.5, "tabular": 6, "tokens": 4, "cifar": 7, "gzip": 2, "jpeg": 1.5},
-        _LOADER,
-        _PEERS,
-        ("bare",),
-        ("peak_bytes",),
-        charted=True,
-    ),
-    "real": Section(
-        {"shards": 4, "strings": 3, "png": 3, "ragged": 3, "sequence": 4, "busy": 1.6},
-        _LOADER,
-        _BOTH,
-        charted=True,
-    ),
-    "imagenet": Section({"imagenet": (2.5, 3)}, ("loader", "fast"), _BOTH, charted=True),
-    "jpegs": Section(
-        dict.fromkeys(
-            ("imagenet-75-first", "imagenet-75", "imagenet-95-first", "imagenet-95", "jpeg-32", "jpeg-64")
-        ),
-        _LOADER,
-        _BOTH,
-    ),
-    "cold": Section(
-        {"cold": 2, "cold-small": None, "cold-faces": None}, _LOADER, _BOTH, ("bare",), charted=True
-    ),
-    "oversize": Section({"oversize": (None, 1)}, ("loader", "buffer"), _BOTH, charted=True),
-    "functions": Section({"map": 3, "filter": 4}, _LOADER, ("tf.data",), charted=True),
-    "batch-functions": Section(dict.fromkeys(("map", "filter")), ("whole",), ("tf.batched",)),
-    "wide": Section({"wide": 0.1}, ("filtered",), _LOADER),
-    "pack": Section({"pack": 3}, ("loader", "concat"), ("tf.data",), ("grain",), ("padding",), charted=True),
-    "buckets": Section({"buckets": 20}, _LOADER, ("tf.data",), details=("padding", "fullness"), charted=True),
-    "windows": Section(
-        {"windows": 1.3},
-        _LOADER,
-        ("tf.data",),
-        details=("first_batch", "peak_bytes", "read_per_sample"),
-        charted=True,
-    ),
-    "scan": Section(
-        dict.fromkeys(("scan-ragged", "scan-windows", "scan-ragged-cold", "scan-windows-cold"), 0.5),
-        ("scan",),
-        ("bare",),
-    ),
-    "corpus": Section({"corpus": None}, ("loader", "concat"), (), details=("private_bytes",)),
-    "vision": Section({"detection": 2, "segmentation": 2, "clips": 1.5}, _LOADER, _BOTH, charted=True),
-    "views": Section({"views": 3}, _LOADER, ("pillow",), charted=True, rivals=_BOTH),
-    "augment": Section(
-        dict.fromkeys(("randaugment", "two-views")), _LOADER, _BOTH, ("in-map",), charted=True
-    ),
-    "arrayrecord": Section({"arrayrecord": 3}, _LOADER, ("array-record",), charted=True),
+    "basic": Section((*_STOCK, "cifar"), _LOADER, _PEERS, ("bare",), ("peak_bytes",), charted=True),
+    "real": Section(("shards", "strings", "png", "ragged", "sequence", "busy"), _LOADER, _BOTH, charted=True),
+    "imagenet": Section(("imagenet",), ("loader", "fast"), _BOTH, charted=True),
+    "jpegs": Section(_JPEGS, _LOADER, _BOTH),
+    "cold": Section(("cold", "cold-small", "cold-faces"), _LOADER, _BOTH, ("bare",), charted=True),
+    "oversize": Section(("oversize",), ("loader", "buffer"), _BOTH, charted=True),
+    "functions": Section(("map", "filter"), _LOADER, ("tf.data",), charted=True),
+    "batch-functions": Section(("map", "filter"), ("whole",), ("tf.batched",)),
+    "wide": Section(("wide",), ("filtered",), _LOADER),
+    "pack": Section(("pack",), ("loader", "concat"), ("tf.data", "grain"), (), ("padding",), charted=True),
+    "buckets": Section(("buckets",), _LOADER, ("tf.data",), details=("padding", "fullness"), charted=True),
+    "windows": Section(("windows",), _LOADER, ("tf.data",), details=_WINDOW_DETAILS, charted=True),
+    "added": Section(("windows",), ("added",), _LOADER),
+    "scan": Section(_SCANS, ("scan",), ("bare",)),
+    "corpus": Section(("corpus",), ("loader", "concat"), (), details=("private_bytes",)),
+    "tokenise": Section(("tokenise",), ("cache",), ("hf",)),
+    "tokeniser": Section(("tokenise",), ("cache",), ("tokeniser",)),
+    "cache-memory": Section(("tokenise", "tokenise-10x"), ("cache",), (), details=("peak_bytes",)),
+    "reopen": Section(("reopen",), ("cache",), ()),
+    "vision": Section(("detection", "segmentation", "clips"), _LOADER, _BOTH, charted=True),
+    "views": Section(("views",), _LOADER, ("pillow", *_BOTH), charted=True),
+    "augment": Section(("randaugment", "two-views"), _LOADER, _BOTH, ("in-map",), charted=True),
+    "arrayrecord": Section(("arrayrecord",), _LOADER, ("array-record",), charted=True),
     "stock0": Section(_STOCK, ("stock0",), ("tfrecord0",)),
     "stock2": Section(_STOCK, ("stock2",), ("tfrecord2",)),
-    "batched": Section(dict.fromkeys(("small", "tabular", "tokens", "cifar"), 1), ("batched",), _BOTH),
-    "portable": Section(
-        dict.fromkeys(_STOCK, 1) | {"cifar": None}, ("portable",), ("tfrecord0",), ("tfrecord2",)
-    ),
-    "write": Section({"write-small": 3, "write-tabular": 3}, ("write-spec", "write-plain"), ("write-tf",)),
-    "write-dataset": Section({"write-png": 1.7}, ("write-two",), ("write-one",)),
-    "threads": Section(dict.fromkeys(MANY_THREADS), _LOADER, ()),
-    "startup": Section({"startup": None}, ("loader", "unindexed"), (), (*_BOTH, "tfrecord0")),
+    "batched": Section(("small", "tabular", "tokens", "cifar"), ("batched",), _BOTH),
+    "portable": Section((*_STOCK, "cifar"), ("portable",), ("tfrecord0",), ("tfrecord2",)),
+    "write": Section(("write-small", "write-tabular"), ("write-spec", "write-plain"), ("write-tf",)),
+    "write-dataset": Section(("write-png",), ("write-two",), ("write-one",)),
+    "threads": Section(tuple(MANY_THREADS), _LOADER, ()),
+    "startup": Section(("startup",), ("loader", "unindexed"), (), (*_BOTH, "tfrecord0")),
 }
 
 

@@ -3,7 +3,6 @@
 import argparse
 import math
 import re
-import statistics
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
@@ -35,7 +34,7 @@ def figure(workload: str, result: Json) -> str:
     mode, value = WORKLOADS[workload].mode, float(f"{result['value']:.3g}")
     if mode == "startup":
         return f"{value:.2f} s ({result['after_imports']:.3f})"
-    if mode == "first_batch":
+    if mode in ("first_batch", "reopen"):
         return f"{value:.2f} s"
     if mode in ("scan", "cold_scan"):
         return f"{value / 1e9:g} GB/s"
@@ -57,23 +56,11 @@ def _machine(run: Json) -> str:
         f"Python {run['python']}, {versions}; {run['date']}."
         f" The hypervisor withheld {run.get('stolen', 0):.0%} of the processor time asked for."
     )
-    if spreads := results.spreads(run, [section for section in SECTIONS.values() if section.charted]):
-        text += f" Between rounds, a rate typically moved by {statistics.median(spreads):.0%}"
-        text += f", and by {max(spreads):.0%} at most."
     return text + ("" if run["scale"] == 1 else f" Workloads at {run['scale']:g} of their size.")
 
 
-def _verdict(run: Json, section: Section, workload: str) -> dict[str, str]:
-    ratios = [results.ratio(run, workload, ours, section.peers) for ours in section.ours]
-    targets = [section.target(workload, ours) for ours in section.ours]
-    goals = (
-        f"{target:g}x" + (" (missed)" if ratio and ratio < target else "") if target else "-"
-        for ratio, target in zip(ratios, targets)
-    )
-    return {
-        "Ratio": ", ".join(f"{ratio:.2f}x" if ratio else "-" for ratio in ratios),
-        "Target": ", ".join(goals),
-    }
+def _ratios(run: Json, workload: str, ours: tuple[str, ...], peers: tuple[str, ...]) -> str:
+    return "; ".join(str(results.ratio(run, workload, each, peers) or "-") for each in ours)
 
 
 def _section(run: Json, section: Section, workloads: Collection[str]) -> str:
@@ -88,9 +75,10 @@ def _section(run: Json, section: Section, workloads: Collection[str]) -> str:
             continue
         row = {"Workload": f"`{workload}`"} | {title: figure(workload, each) for title, each in found.items()}
         if baseline:
-            ratio = results.ratio(run, workload, "loader", ("baseline",))
-            row["To baseline"] = f"{ratio:.2f}x" if ratio else "-"
-        speeds.append(row | (_verdict(run, section, workload) if section.peers else {}))
+            row["To baseline"] = _ratios(run, workload, ("loader",), ("baseline",))
+        if section.peers:
+            row["Ratio"] = _ratios(run, workload, section.ours, section.peers)
+        speeds.append(row)
         for key in section.details:
             what, show = DETAILS[key]
             cells = {title: show(each[key]) if key in each else "-" for title, each in found.items()}
@@ -133,7 +121,9 @@ def _gil(run: Json, workloads: Collection[str]) -> str:
 
 
 def _batched(name: str) -> bool:
-    return WORKLOADS[name].mode not in ("write", "scan", "cold_scan") and name != "buckets"
+    return (
+        WORKLOADS[name].mode not in ("write", "scan", "cold_scan", "compute", "reopen") and name != "buckets"
+    )
 
 
 def markdown(run: Json, sections: Collection[str] = SECTIONS, workloads: Collection[str] = WORKLOADS) -> str:

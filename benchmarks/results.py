@@ -3,9 +3,7 @@
 import json
 import statistics
 from pathlib import Path
-from typing import Any
-
-from .plan import Section
+from typing import Any, NamedTuple
 
 Json = dict[str, Any]
 VERSION = 2
@@ -35,19 +33,30 @@ def median(run: Json, workload: str, contender: str) -> Json:
     return {name: statistics.median(result[name] for result in rounds if name in result) for name in names}
 
 
-def ratio(run: Json, workload: str, ours: str, peers: tuple[str, ...]) -> float | None:
+class Ratio(NamedTuple):
+    """Of the medians, and the least and the most that one round gave."""
+
+    value: float
+    least: float
+    most: float
+
+    @property
+    def is_level(self) -> bool:
+        """Whether the rounds disagree on who is ahead."""
+        return self.least < 1 < self.most
+
+    def __str__(self) -> str:
+        spread = f" ({self.least:.2f} to {self.most:.2f})" if self.least < self.most else ""
+        return f"{self.value:.2f}x{spread}" + ", level" * self.is_level
+
+
+def ratio(run: Json, workload: str, ours: str, peers: tuple[str, ...]) -> Ratio | None:
     """Our rate over the best peer's. None where a peer failed, since it might have been the best."""
-    own, others = median(run, workload, ours), [median(run, workload, peer) for peer in peers]
-    rates = [result["value"] for result in others if "value" in result]
-    if not rates or "value" not in own or any("error" in result for result in others):
+    found = {who: median(run, workload, who) for who in (ours, *peers)}
+    measured = [peer for peer in peers if "value" in found[peer]]
+    if not measured or "value" not in found[ours] or any("error" in each for each in found.values()):
         return None
-    return own["value"] / max(rates)
-
-
-def spreads(run: Json, sections: list[Section]) -> list[float]:
-    """How far each compared rate moved between rounds, as a share of its median."""
-    keys = {f"{name}/{who}" for each in sections for name in each.workloads for who in each.ours + each.peers}
-    values = (
-        [result["value"] for result in run["results"].get(key, []) if "value" in result] for key in keys
-    )
-    return [(max(each) - min(each)) / statistics.median(each) for each in values if len(each) > 1]
+    best = max(measured, key=lambda peer: found[peer]["value"])
+    rounds = zip(run["results"][f"{workload}/{ours}"], run["results"][f"{workload}/{best}"])
+    each = [own["value"] / other["value"] for own, other in rounds]
+    return Ratio(found[ours]["value"] / found[best]["value"], min(each), max(each))

@@ -148,7 +148,7 @@ class Runner(contextlib.AbstractContextManager):
         return self._ask(key, job, fresh=workload.mode == "startup")
 
     def _fill_page_cache(self, workload: Workload) -> None:
-        if workload.mode not in ("warm", "first_epoch", "many_threads", "scan", "startup"):
+        if workload.mode not in ("warm", "first_epoch", "many_threads", "scan", "compute", "startup"):
             self.in_cache = None
         elif self.in_cache != workload.data.folder:
             bare.read_all(workload.data.files)

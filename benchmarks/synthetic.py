@@ -76,6 +76,15 @@ def documents(count: int, median: int = 200) -> Iterator[Row]:
         yield {"tokens": _words(rng, int(length), 10, 50257)}
 
 
+def texts(count: int, median: int = 200) -> Iterator[Row]:
+    """Made-up words, the short ones most often. A text has as many as one of `documents` has tokens."""
+    rng = _rng()
+    syllables = [consonant + vowel for consonant in "bcdfghklmnprstvw" for vowel in "aeiou"]
+    words = ["".join(rng.choice(syllables, 1 + len(str(rank)) // 2)) for rank in range(50257)]
+    for row in documents(count, median):
+        yield {"text": " ".join(words[rank] for rank in row["tokens"]).encode()}
+
+
 def sequences(count: int) -> Iterator[Row]:
     """Quantised audio embeddings: 5 to 60 frames of 128 bytes."""
     rng = _rng()

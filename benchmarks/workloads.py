@@ -57,6 +57,7 @@ _PACK = _each(["tokens", "tokens_segment_ids", "tokens_positions"], (synthetic.L
 _small = Workload("50,000 raw 32x32x3 images and a label", datasets.SMALL, "plain", _images(32))
 _faces = Workload("6,000 raw 144x144x3 images and a label", datasets.FACES, "plain", _images(144))
 _tabular = Workload("100,000 of 13 floats and 27 integers, as 40 columns", datasets.TABULAR, "plain", _CLICKS)
+_tokens = Workload("40,000 of three 512-long integer lists and a label", datasets.TOKENS, "plain", _BERT)
 _shards = Workload("1,024 files of 800 raw 32x32x3 images (2.5 GB)", datasets.SHARDS, "plain", _images(32))
 _imagenet = Workload(
     "4,096 JPEGs of about 500x375: random resized crop to 224, flip, normalised float32",
@@ -82,16 +83,24 @@ _scan_steps = replace(
     data=datasets.EPISODES,
     fields=_each(["steps/image"], (-1,), "bytes"),
 )
+_tokenise = Workload(
+    "16,000 texts of median 200 words through a byte-level BPE tokeniser, to a dataset on the disk",
+    datasets.TEXTS,
+    "tokenise",
+    _DOCUMENT,
+    1000,
+    mode="compute",
+)
 
 WORKLOADS = {
     "small": _small,
     "faces": _faces,
     "tabular": _tabular,
-    "tokens": Workload("40,000 of three 512-long integer lists and a label", datasets.TOKENS, "plain", _BERT),
+    "tokens": _tokens,
     "cifar": Workload(
         "50,000 CIFAR binary records, as float32", datasets.CIFAR, "cifar", _images(32, "float32")
     ),
-    "gzip": replace(_small, about="`small`, compressed to 95% of its size", data=datasets.GZIP),
+    "gzip": replace(_tokens, about="`tokens`, compressed to 34% of its size", data=datasets.GZIP),
     "jpeg": Workload(
         "2,000 JPEGs of 500x375, about 85 kB each, resized to 224x224",
         datasets.JPEG,
@@ -198,6 +207,16 @@ WORKLOADS = {
         about="`pack` on 10 million documents of median length 50, in 64 files",
         data=datasets.CORPUS,
         mode="first_batch",
+        cached=True,
+    ),
+    "tokenise": _tokenise,
+    "tokenise-10x": replace(_tokenise, about="`tokenise` on ten times the texts", data=datasets.MORE_TEXTS),
+    "reopen": replace(
+        _tokenise,
+        about="Opening the finished `cache` of a million short texts",
+        data=datasets.SHORT_TEXTS,
+        job="reopen",
+        mode="reopen",
         cached=True,
     ),
     "detection": Workload(

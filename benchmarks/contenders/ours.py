@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch.utils.data import DataLoader
 
 import torch_tfrecord as ttr
 
-from .. import synthetic, workloads
+from .. import synthetic, text, workloads
 from ..synthetic import Row
 from ..workloads import Workload
 from . import Epoch, pillow_augment
@@ -209,9 +210,28 @@ def _episodes(workload: Workload) -> Any:
     return ttr.TFRecordDataset(workload.data.files, features)
 
 
-def windows(workload: Workload) -> Epoch:
+def windows(workload: Workload, added: bool = False) -> Epoch:
+    episodes = _episodes(workload)
+    if added:
+        episodes = episodes.with_columns({"steps/action": episodes.column("steps/action")})
     offsets = {"steps/image": workloads.HISTORY, "steps/action": workloads.ACTION_CHUNK}
-    return _load(workload, _episodes(workload).windows(offsets))
+    return _load(workload, episodes.windows(offsets))
+
+
+def tokenise(workload: Workload, folder: str, workers: int = 2) -> Callable[[], Any]:
+    function = partial(text.tokenise, tokeniser=text.tokeniser(workload.data, is_parallel=not workers))
+
+    def run() -> Any:
+        texts = ttr.TFRecordDataset(workload.data.files, {"text": ttr.FixedLenFeature((), "str")})
+        return texts.batch(workload.batch_size).map(function).cache(folder, num_workers=workers)
+
+    for name in ("TFRecordDataset", "TFRecordMapDataset", "write_dataset"):
+        getattr(ttr, name)  # Imported ahead, as the peers are.
+    return run
+
+
+def reopen(workload: Workload) -> Callable[[], Any]:
+    return tokenise(workload, f"{os.environ['TORCH_TFRECORD_CACHE']}-{workload.data.folder.name}")
 
 
 def scan(workload: Workload) -> Callable[[], np.ndarray]:
