@@ -46,8 +46,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t length) {
     size_t size = (size_t)(channels * area), given = (size_t)(input.end - input.at);
     uint8_t *results[2] = {NULL, NULL};
     prepare_conversion();
-    for (int level = 0; level <= processor_has_avx2(); level++) {
-        use_avx2 = level;
+    for (int level = 0; level <= processor_has_vectors(); level++) {
+        use_vectors = level;
         view.target.data = results[level] = malloc(size);
         for (size_t i = 0; i < size; i++) view.target.data[i] = given ? input.at[i % given] : 0;
         if (!apply_edits(&view) || memcmp(results[0], results[level], size)) abort();

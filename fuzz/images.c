@@ -62,8 +62,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *options, size_t length) {
 
     size_t size = (size_t)(height * view.target.row_step);
     uint8_t *first = NULL;
-    for (int level = 0; level <= processor_has_avx2(); level++) {
-        use_avx2 = level;
+    for (int level = 0; level <= processor_has_vectors(); level++) {
+        use_vectors = level;
         view.target.data = calloc(size, 1);
         bool done = decode_views(&decoder, file, header, &view, 1);
         if (first && (!done || memcmp(first, view.target.data, size))) abort();

@@ -88,7 +88,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *options, size_t length) {
     if (ftruncate(table_file, 0) || ftruncate(table_file, BUCKET)) abort();
     SeekTable table = {path, (const uint8_t *)"thirty-two bytes of a secret key", 0, 1, MOST_BYTES};
     Decoder decoder = {.fast = options[8] & 1, .seek_table = options[8] & 2 ? NULL : &table};
-    use_avx2 = options[8] & 4 && processor_has_avx2();
+    use_vectors = options[8] & 4 && processor_has_vectors();
     compare(&decoder, file, options);
     decoder.seek_table = &table;
     compare(&decoder, file, options + 4);

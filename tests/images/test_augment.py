@@ -105,9 +105,9 @@ def test_the_c_code_gives_pillows_pixels_on_each_vector_path(drawn, monkeypatch,
             expected = drawn(*arguments)
         with monkeypatch.context() as patch:
             patch.setattr(cutting, "edit_portably", lambda *_: pytest.fail("the C code declined an edit"))
-            _native.imaging.allow_avx2(False)
+            _native.imaging.allow_vectors(False)
             plain = drawn(*arguments)
-            _native.imaging.allow_avx2(True)
+            _native.imaging.allow_vectors(True)
             assert np.array_equal(drawn(*arguments), plain)
         assert distance(plain, expected) <= 1, shape
 

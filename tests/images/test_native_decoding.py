@@ -37,7 +37,7 @@ def decoders():
     if _native.imaging is None or not all(link_decoders()):
         pytest.skip("the C decoders are not available")
     yield
-    _native.imaging.allow_avx2(True)
+    _native.imaging.allow_vectors(True)
 
 
 @pytest.fixture
@@ -84,10 +84,10 @@ def test_decoding_only_the_crop_of_a_jpeg_changes_no_pixel(options, only_native)
             assert np.array_equal(*(views(each, (21, 17), crop, filter=filter) for each in (files, whole)))
 
 
-@pytest.mark.parametrize("avx2", [True, False])
+@pytest.mark.parametrize("vectors", [True, False])
 @pytest.mark.parametrize(("type", "pixel"), [(0, 1), (0, 2), (4, 2), (2, 3), (6, 4)])
-def test_every_png_filter_is_undone(type, pixel, avx2, only_native):
-    _native.imaging.allow_avx2(avx2)
+def test_every_png_filter_is_undone(type, pixel, vectors, only_native):
+    _native.imaging.allow_vectors(vectors)
     rng, files = np.random.default_rng(0), []
     for number in range(80):
         height, width = rng.integers(1, 70, 2).tolist()

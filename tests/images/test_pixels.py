@@ -16,7 +16,7 @@ def imaging():
     if _native.imaging is None:
         pytest.skip("the C extension is not built")
     yield _native.imaging
-    _native.imaging.allow_avx2(True)
+    _native.imaging.allow_vectors(True)
 
 
 def blank(layout, shape, dtype):
@@ -68,20 +68,20 @@ def test_conversion_equals_numpy(engine, layout):
 
 
 @pytest.mark.parametrize("layout", SOURCES)
-def test_conversion_equals_numpy_without_avx2(imaging, layout):
-    imaging.allow_avx2(False)
+def test_conversion_equals_numpy_without_vectors(imaging, layout):
+    imaging.allow_vectors(False)
     check_conversions(layout)
 
 
 @pytest.mark.parametrize("layout", SOURCES)
-def test_resizing_and_flipping_give_the_same_bits_without_avx2(imaging, layout):
+def test_resizing_and_flipping_give_the_same_bits_without_vectors(imaging, layout):
     for channels, shape, size in itertools.product(
         [1, 3, 4], [(9, 5), (33, 21), (70, 301)], [(9, 5), (33, 21), (17, 100)]
     ):
         images = random_images(layout, (4, channels, *shape))
         results = []
         for allowed in (True, False):
-            imaging.allow_avx2(allowed)
+            imaging.allow_vectors(allowed)
             keys = np.arange(4, dtype=np.uint64)
             results.append(augment_images(images, size=size, crop=None, flip=True, keys=keys))
         assert np.array_equal(*results)

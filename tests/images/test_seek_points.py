@@ -27,7 +27,7 @@ def decoder():
         pytest.skip("the C decoder is not available")
     assert link_decoders().seek_points, "the Huffman decoder failed its self-test"
     yield
-    _native.imaging.allow_avx2(True)
+    _native.imaging.allow_vectors(True)
 
 
 def photo(rng, height=200, width=260, mode="RGB", grain=30, **options):
@@ -72,12 +72,12 @@ def twins(tmp_path):
     return stored(tmp_path / "jpegs", files), through_pillow(tmp_path / "pngs", files)
 
 
-@pytest.mark.parametrize("avx2", [True, False])
+@pytest.mark.parametrize("vectors", [True, False])
 @pytest.mark.parametrize("seed", range(3))
-def test_random_jpegs_give_pillows_pixels_in_every_epoch(tmp_path, monkeypatch, cache_folder, seed, avx2):
+def test_random_jpegs_give_pillows_pixels_in_every_epoch(tmp_path, monkeypatch, cache_folder, seed, vectors):
     monkeypatch.setattr(batches, "_decode_one", lambda *_: pytest.fail("the C code declined an image"))
-    _native.imaging.allow_avx2(avx2)
-    rng, files = np.random.default_rng([seed, avx2]), []
+    _native.imaging.allow_vectors(vectors)
+    rng, files = np.random.default_rng([seed, vectors]), []
     for _ in range(40):
         options = {
             "mode": rng.choice(["RGB", "RGB", "RGB", "L"]),

@@ -5,7 +5,7 @@
 /* Each path gives the same results. */
 typedef enum {
     NO_VECTORS,
-    NARROW_VECTORS, /* SSE4.2, AVX2 and ARM's CRC instructions. */
+    NARROW_VECTORS, /* SSE4.2 and AVX2; NEON and ARM's CRC instructions. */
     WIDE_VECTORS,   /* AVX-512. */
     VECTOR_LEVELS
 } VectorLevel;

@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "imaging.h"
-#include "simd.h"
+#include "lanes.h"
 
 enum { BITS = 22, STRIP = 16, MAX_TAPS = 4 * RESAMPLE_MAX_SHRINK + 2 };
 
@@ -109,8 +109,10 @@ AVX2 static void blend_avx2(const uint8_t *from, ptrdiff_t step, Taps taps, uint
         store16(to + at, _mm_packus_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1)));
     }
 }
+#endif
 
-AVX2 static void turn_avx2(const uint8_t *from, ptrdiff_t from_step, uint8_t *to, ptrdiff_t to_step)
+#if HAVE_LANES
+LANES static void turn_in_lanes(const uint8_t *from, ptrdiff_t from_step, uint8_t *to, ptrdiff_t to_step)
 {
     transpose_bytes(from, from_step, to, to_step);
 }
@@ -171,8 +173,12 @@ bool resize_bicubic(const Image *source, const Image *target, const Cut *cut, in
     Blend *blend_rows = blend;
     Turn *turn_square = turn;
 #if HAVE_AVX2
-    if (use_avx2)
-        blend_rows = blend_avx2, turn_square = turn_avx2;
+    if (use_vectors)
+        blend_rows = blend_avx2;
+#endif
+#if HAVE_LANES
+    if (use_vectors)
+        turn_square = turn_in_lanes;
 #endif
     Footprint tall = footprint_of(cut->rows, reduction), wide = footprint_of(cut->columns, reduction);
     Filter down = {0}, across = {0};

@@ -335,7 +335,7 @@ static bool resample_strips(Job *job)
 
     for (ptrdiff_t top = 0; top < job->down.count; top += STRIP) {
 #if HAVE_AVX2
-        if (use_avx2) {
+        if (use_vectors) {
             resample_strip_avx2(job, top);
             continue;
         }

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "imaging.h"
-#include "simd.h"
+#include "lanes.h"
 
 enum {
     PIECE = 512, /* pixels */
@@ -123,7 +123,7 @@ static void move_bytes(Move move, uint8_t *const from[3], uint8_t *const to[3], 
 {
     ptrdiff_t done = 0;
 #if HAVE_AVX2
-    if (use_avx2)
+    if (use_vectors)
         done = move_avx2(move, from, to, count);
 #endif
     if (move == INTERLEAVE)
@@ -169,7 +169,7 @@ static void widen(const uint8_t *restrict from, float *restrict to, ptrdiff_t co
 {
     ptrdiff_t done = 0;
 #if HAVE_AVX2
-    if (use_avx2)
+    if (use_vectors)
         done = widen_avx2(from, to, count, scaling);
 #endif
     for (; done + PERIOD <= count; done += PERIOD)

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "imaging.h"
-#include "simd.h"
+#include "lanes.h"
 
 enum { SHORT_ROW = 256 };
 
@@ -37,9 +37,9 @@ INLINE void mirror_row(const uint8_t *restrict from, uint8_t *restrict to, ptrdi
             to[i * size + byte] = from[(pixels - 1 - i) * size + byte];
 }
 
-#if HAVE_AVX2
+#if HAVE_LANES
 /* A block is as many whole pixels as fit in 16 bytes. Its spare bytes are overwritten by the next block. */
-AVX2 INLINE void mirror_blocks_avx2(Rows rows, int size)
+LANES INLINE void mirror_blocks(Rows rows, int size)
 {
     const int used = 16 / size * size, spare = 16 - used;
     uint8_t inner[16], last[16];
@@ -48,30 +48,30 @@ AVX2 INLINE void mirror_blocks_avx2(Rows rows, int size)
         inner[i] = (uint8_t)(i < used ? 16 - size - i / size * size + i % size : 0);
         last[i] = (uint8_t)((15 - i) / size * size + size - 1 - (15 - i) % size);
     }
-    __m128i inner_mask = load16(inner), last_mask = load16(last);
+    Lanes inner_mask = load16(inner), last_mask = load16(last);
     ptrdiff_t bytes = rows.pixels * size;
     for (ptrdiff_t row = 0; row < rows.count; row++) {
         const uint8_t *from = rows.from + row * rows.from_step;
         uint8_t *to = rows.to + row * rows.to_step;
         for (ptrdiff_t at = 0; at + 16 < bytes; at += used)
-            store16(to + at, _mm_shuffle_epi8(load16(from + bytes - 16 - at), inner_mask));
-        store16(to + bytes - 16, _mm_shuffle_epi8(load16(from), last_mask));
+            store16(to + at, picked(load16(from + bytes - 16 - at), inner_mask));
+        store16(to + bytes - 16, picked(load16(from), last_mask));
         /* Three-byte pixels: the last block starts with the end of a pixel that it did not load. */
         if (spare)
             to[bytes - 16] = from[17];
     }
 }
 
-AVX2 static bool mirror_rows_avx2(Rows rows)
+LANES static bool mirror_rows_in_blocks(Rows rows)
 {
     if (rows.pixels * rows.size < 16)
         return false;
     if (rows.size == 1)
-        mirror_blocks_avx2(rows, 1);
+        mirror_blocks(rows, 1);
     else if (rows.size == 3)
-        mirror_blocks_avx2(rows, 3);
+        mirror_blocks(rows, 3);
     else if (rows.size == 4)
-        mirror_blocks_avx2(rows, 4);
+        mirror_blocks(rows, 4);
     else
         return false;
     return true;
@@ -80,8 +80,8 @@ AVX2 static bool mirror_rows_avx2(Rows rows)
 
 static void mirror_rows(Rows rows)
 {
-#if HAVE_AVX2
-    if (use_avx2 && mirror_rows_avx2(rows))
+#if HAVE_LANES
+    if (use_vectors && mirror_rows_in_blocks(rows))
         return;
 #endif
     for (ptrdiff_t row = 0; row < rows.count; row++) {

@@ -34,7 +34,7 @@ void edit_places(const Canvas *canvas, const Edit *edit);
 #if HAVE_AVX2
 #define ON_EACH_PROCESSOR(name, body)                                                          \
     AVX2 static void name##_avx2(const Canvas *canvas, const Edit *edit) { body(canvas, edit); } \
-    void name(const Canvas *canvas, const Edit *edit) { use_avx2 ? name##_avx2(canvas, edit) : body(canvas, edit); }
+    void name(const Canvas *canvas, const Edit *edit) { use_vectors ? name##_avx2(canvas, edit) : body(canvas, edit); }
 #else
 #define ON_EACH_PROCESSOR(name, body) \
     void name(const Canvas *canvas, const Edit *edit) { body(canvas, edit); }

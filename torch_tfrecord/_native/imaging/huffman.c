@@ -280,7 +280,7 @@ bool decode_mcu(Scan *scan, int64_t number, Block **blocks)
             go_to_point(scan, count);
     }
 #if HAVE_AVX2
-    if (use_avx2)
+    if (use_vectors)
         return read_up_to_avx2(scan, number, blocks);
 #endif
     return read_up_to(scan, number, blocks);

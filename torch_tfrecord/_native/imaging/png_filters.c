@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "decoding.h"
-#include "simd.h"
+#include "lanes.h"
 
 enum { STRIP = 16 /* rows */ };
 
@@ -70,39 +70,34 @@ static void unfilter_one_by_one(uint8_t *rows, ptrdiff_t count, ptrdiff_t size, 
    one pixel further right than the row above, a column depends only on earlier columns. So the strip is
    copied with that slant and turned on its side, and each lane of a vector works along one row. */
 
-#if HAVE_AVX2
-AVX2 INLINE __m128i distance(__m128i a, __m128i b) { return _mm_or_si128(_mm_subs_epu8(a, b), _mm_subs_epu8(b, a)); }
-
-AVX2 INLINE __m128i at_most(__m128i a, __m128i b) { return _mm_cmpeq_epi8(_mm_min_epu8(a, b), a); }
-
-AVX2 INLINE __m128i paeth_avx2(__m128i left, __m128i above, __m128i corner)
+#if HAVE_LANES
+LANES INLINE Lanes paeth_of_lanes(Lanes left, Lanes above, Lanes corner)
 {
-    __m128i to_left = distance(above, corner), to_above = distance(left, corner);
+    Lanes to_left = distance(above, corner), to_above = distance(left, corner);
     /* Unless the corner lies between the other two it is the furthest, and 255 will do for its distance. */
-    __m128i is_outside = _mm_cmpeq_epi8(at_most(corner, left), at_most(corner, above));
-    __m128i to_corner = _mm_or_si128(distance(to_left, to_above), is_outside);
-    __m128i other = _mm_blendv_epi8(corner, above, at_most(to_above, to_corner));
-    return _mm_blendv_epi8(other, left, at_most(to_left, _mm_min_epu8(to_above, to_corner)));
+    Lanes is_outside = equal(at_most(corner, left), at_most(corner, above));
+    Lanes to_corner = either(distance(to_left, to_above), is_outside);
+    Lanes other = chosen(at_most(to_above, to_corner), above, corner);
+    return chosen(at_most(to_left, least(to_above, to_corner)), left, other);
 }
 
 /* `slanted` has STRIP rows of `step` bytes, and before them the finished row above, with no slant. */
-AVX2 INLINE void unfilter_slanted(uint8_t *slanted, ptrdiff_t step, __m128i filters, int pixel)
+LANES INLINE void unfilter_slanted(uint8_t *slanted, ptrdiff_t step, Lanes filters, int pixel)
 {
-    __m128i is[PAETH + 1], done[4 + STRIP], above[4 + STRIP];
+    Lanes is[PAETH + 1], done[4 + STRIP], above[4 + STRIP];
     for (int filter = SUB; filter <= PAETH; filter++)
-        is[filter] = _mm_cmpeq_epi8(filters, _mm_set1_epi8((char)filter));
+        is[filter] = equal(filters, all_of((uint8_t)filter));
     for (int i = 0; i < pixel; i++)
-        done[i] = above[i] = _mm_setzero_si128();
+        done[i] = above[i] = all_of(0);
     for (ptrdiff_t at = 0; at < step; at += STRIP) {
-        __m128i top = load16(slanted - step + at);
+        Lanes top = load16(slanted - step + at);
         transpose_bytes(slanted + at, step, (uint8_t *)(done + pixel), STRIP);
-        for (int i = 0; i < STRIP; i++, top = _mm_srli_si128(top, 1)) {
-            __m128i left = done[i], up = _mm_alignr_epi8(left, _mm_slli_si128(top, 15), 15);
-            __m128i odd = _mm_and_si128(_mm_xor_si128(left, up), _mm_set1_epi8(1));
-            __m128i guess = _mm_or_si128(_mm_and_si128(left, is[SUB]), _mm_and_si128(up, is[UP]));
-            guess = _mm_or_si128(guess, _mm_and_si128(_mm_sub_epi8(_mm_avg_epu8(left, up), odd), is[AVERAGE]));
-            guess = _mm_or_si128(guess, _mm_and_si128(paeth_avx2(left, up, above[i]), is[PAETH]));
-            done[pixel + i] = _mm_add_epi8(done[pixel + i], guess);
+        for (int i = 0; i < STRIP; i++, top = without_first(top)) {
+            Lanes left = done[i], up = led_by(top, left);
+            Lanes guess = either(both(left, is[SUB]), both(up, is[UP]));
+            guess = either(guess, both(mean_rounded_down(left, up), is[AVERAGE]));
+            guess = either(guess, both(paeth_of_lanes(left, up, above[i]), is[PAETH]));
+            done[pixel + i] = plus(done[pixel + i], guess);
             above[pixel + i] = up;
         }
         transpose_bytes((const uint8_t *)(done + pixel), STRIP, slanted + at, step);
@@ -111,7 +106,7 @@ AVX2 INLINE void unfilter_slanted(uint8_t *slanted, ptrdiff_t step, __m128i filt
     }
 }
 
-AVX2 static bool unfilter_strip_avx2(uint8_t *rows, ptrdiff_t count, ptrdiff_t size, int pixel, Scratch *scratch)
+LANES static bool unfilter_strip(uint8_t *rows, ptrdiff_t count, ptrdiff_t size, int pixel, Scratch *scratch)
 {
     uint8_t filters[STRIP] = {0};
     int cost = 0; /* Of going row by row, against a strip's 6. */
@@ -143,8 +138,8 @@ void unfilter_rows(uint8_t *rows, ptrdiff_t count, ptrdiff_t size, int pixel_siz
     for (ptrdiff_t top = 0; top < count; top += STRIP) {
         uint8_t *first = rows + top * (size + 1);
         ptrdiff_t strip = count - top < STRIP ? count - top : STRIP;
-#if HAVE_AVX2
-        if (use_avx2 && unfilter_strip_avx2(first, strip, size, pixel_size, scratch))
+#if HAVE_LANES
+        if (use_vectors && unfilter_strip(first, strip, size, pixel_size, scratch))
             continue;
 #endif
         unfilter_one_by_one(first, strip, size, pixel_size);

@@ -51,9 +51,9 @@ static PyObject *convert(PyObject *Py_UNUSED(module), PyObject *arguments)
     return valid ? Py_NewRef(Py_None) : NULL;
 }
 
-static PyObject *allow_avx2(PyObject *Py_UNUSED(module), PyObject *allowed)
+static PyObject *allow_vectors(PyObject *Py_UNUSED(module), PyObject *allowed)
 {
-    use_avx2 = allowed == Py_True && processor_has_avx2();
+    use_vectors = allowed == Py_True && processor_has_vectors();
     return Py_NewRef(Py_None);
 }
 
@@ -64,7 +64,7 @@ static PyMethodDef methods[] = {
     {"read_headers", py_read_headers, METH_VARARGS, "read_headers(data, spans, headers): fill the table."},
     {"decode", py_decode, METH_VARARGS, "decode(data, spans, headers, outputs, as_stored, fast, table) -> done, seconds."},
     {"add_seek_points", py_add_seek_points, METH_VARARGS, "add_seek_points(table, entries): those of a sidecar."},
-    {"allow_avx2", allow_avx2, METH_O, "allow_avx2(allowed): lets tests reach the plain C on any processor."},
+    {"allow_vectors", allow_vectors, METH_O, "allow_vectors(allowed): lets tests reach the plain C on any processor."},
     {NULL, NULL, 0, NULL},
 };
 
@@ -78,7 +78,7 @@ static struct PyModuleDef definition = {
 
 PyMODINIT_FUNC PyInit__imaging(void)
 {
-    use_avx2 = processor_has_avx2();
+    use_vectors = processor_has_vectors();
     prepare_conversion();
     return PyModule_Create(&definition);
 }

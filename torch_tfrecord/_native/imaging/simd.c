@@ -1,10 +1,10 @@
 #include "simd.h"
 
-bool use_avx2;
+bool use_vectors;
 
 #if !HAVE_AVX2
 
-bool processor_has_avx2(void) { return false; }
+bool processor_has_vectors(void) { return HAVE_NEON; }
 
 #elif defined(_MSC_VER)
 
@@ -13,7 +13,7 @@ bool processor_has_avx2(void) { return false; }
 #ifdef __clang__
 __attribute__((target("xsave")))
 #endif
-bool processor_has_avx2(void)
+bool processor_has_vectors(void)
 {
     const int osxsave_and_avx = 1 << 27 | 1 << 28, avx2_and_bmi2 = 1 << 5 | 1 << 8;
     int registers[4];
@@ -27,6 +27,6 @@ bool processor_has_avx2(void)
 
 #else
 
-bool processor_has_avx2(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2"); }
+bool processor_has_vectors(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2"); }
 
 #endif
