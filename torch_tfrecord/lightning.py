@@ -169,7 +169,7 @@ def _rebuilt(value: Any) -> Any:
     if type(value) is not dict:
         return value
     members = {name: _rebuilt(member) for name, member in value.items()}
-    if not str(path := value.get("class_path")).startswith("torch_tfrecord."):
+    if not (path := str(value.get("class_path"))).startswith("torch_tfrecord."):
         return members
     return rebuild(path.removeprefix("torch_tfrecord."), members.get("init_args", {}))
 

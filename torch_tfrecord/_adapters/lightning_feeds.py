@@ -14,6 +14,7 @@ from torch.utils.data import IterableDataset
 from .wrappers import is_loader, parts_of
 
 if TYPE_CHECKING:
+    from lightning.pytorch import Trainer
     from lightning.pytorch.loops import _FitLoop
 
     from .._torch.loader.loader import Loader
@@ -41,6 +42,10 @@ def lost_position(loader: object) -> ValueError:
         f"the training data cannot go on exactly where this checkpoint stopped, because {cause}; "
         f"{remedy}to go on with the next epoch instead, pass strict=False to the Loader"
     )
+
+
+def is_overfitting(trainer: "Trainer") -> bool:
+    return trainer.overfit_batches > 0  # type: ignore[attr-defined]
 
 
 def takes_iterator(loop: "_FitLoop") -> bool:
@@ -222,7 +227,7 @@ class LoaderFeed(Feed["Position"]):
         return all(combination._consumed)
 
     def _pass(self, goes_on: bool, is_cycle: bool) -> Iterator[object]:
-        position, overfits = self._latest[0], self._loop.trainer.overfit_batches > 0
+        position, overfits = self._latest[0], is_overfitting(self._loop.trainer)
         if position and (goes_on or is_cycle or (self.is_endless and not overfits)):
             self._own = self.loader._pass_from(position.cursor, position.own.saved_draw)
         else:
@@ -266,7 +271,7 @@ class WrapperFeed(Feed["StateDict"]):
         return bool(state) or not is_needed
 
     def _pass(self, goes_on: bool, is_cycle: bool) -> Iterator[object]:
-        overfits = self._loop.trainer.overfit_batches > 0
+        overfits = is_overfitting(self._loop.trainer)
         if self._must_load:
             self.loader.load_state_dict(self._latest[0])
         elif self._batches is not None and not overfits:

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import torch.distributed
+from torch.distributed.device_mesh import DeviceMesh
 from torch.utils.data import get_worker_info
 
 from .._order.shard import Shard
@@ -16,9 +17,6 @@ from .._storage.resources import usable_cores
 from .callers import running_instance
 from .lightning_callback import running_trainer
 from .stock_loaders import worker_launch
-
-if TYPE_CHECKING:
-    from torch.distributed.device_mesh import DeviceMesh
 
 Group: TypeAlias = "torch.distributed.ProcessGroup | DeviceMesh | Shard"
 
@@ -44,7 +42,7 @@ def shard_in(group: "Group") -> Shard:
     """This process's place in a process group or a one-dimensional mesh."""
     if isinstance(group, Shard):  # From a Loader that a framework rebuilds.
         return group
-    if hasattr(group, "get_group"):
+    if isinstance(group, DeviceMesh):
         if group.ndim != 1:
             raise ValueError(
                 f"group must be the data-parallel dimension alone, found a mesh of {group.ndim}; "
@@ -111,7 +109,7 @@ def rank_that_differs(digest: int, topic: str = "passes", neighbours: Sequence[i
     prefix = f"torch_tfrecord/{topic}/{restarts}"
     try:
         store = torch.distributed.distributed_c10d._get_default_store()
-        store.append(f"{prefix}/{rank}", f"{digest:x} ")
+        store.append(f"{prefix}/{rank}", f"{digest:x} ")  # type: ignore[attr-defined]
         own = set(store.get(f"{prefix}/{rank}").split())
         for other in neighbours or {(rank - 1) % ranks, (rank + 1) % ranks}:
             theirs = set(store.get(key).split()) if store.check([key := f"{prefix}/{other}"]) else set()

@@ -59,7 +59,7 @@ def _count_passes() -> None:
         _passes += 1
         return _create_fetcher(*arguments)
 
-    _DatasetKind.create_fetcher = staticmethod(create_fetcher)  # type: ignore[assignment]
+    _DatasetKind.create_fetcher = staticmethod(create_fetcher)  # type: ignore[method-assign]
 
 
 SharedInts.find_launch, SharedInts.prepare_worker = worker_launch, _count_passes

@@ -58,11 +58,8 @@ class ReadAhead:
             return _Loading(container, ids, [rows for _, rows in groups], visits)
         stored = container.stored(ids)
         if container.table and self._reads_whole_records and len(ids):
-            spans = (
-                stored.spans
-                if stored.spans[:, 0].min() != TOO_LARGE
-                else stored.spans[stored.spans[:, 0] != TOO_LARGE]
-            )
+            is_read = stored.spans[:, 0] != TOO_LARGE
+            spans = stored.spans if is_read.all() else stored.spans[is_read]
             self._starts.append(partial(self.page_cache.expect, container.table, spans, self._is_windowed))
         return _InPlace(container, stored)
 
@@ -81,8 +78,11 @@ class ReadAhead:
                 visit.wanted = []
 
     def close(self) -> None:
-        for each in (self._local_pool, self._remote_pool, self.page_cache, *self._containers):
-            each.close()
+        self._local_pool.close()
+        self._remote_pool.close()
+        self.page_cache.close()
+        for container in self._containers:
+            container.close()
 
 
 @dataclass(slots=True)

@@ -111,6 +111,10 @@ class _Folder:
         paths = list(map(self.path_of, names))
         return sorted(map(os.path.basename, self.storage.finished(paths)))
 
+    def unfinished(self, names: list[str]) -> list[str]:
+        finished = set(self.finished(names))
+        return [name for name in names if name not in finished]
+
     def refusal(self, cause: str) -> ValueError:
         return ValueError(f"{shown(self.path)} {cause}; delete that folder, or name another")
 
@@ -250,7 +254,7 @@ def _computed(folder: _Folder, num_workers: int, executor: Executor | None) -> R
     with tqdm(
         desc="Caching", total=len(todo), initial=len(earlier), unit="shard", delay=2, disable=is_shown
     ) as bar:
-        while todo := [name for name in todo if name not in set(folder.finished(todo))]:
+        while todo := folder.unfinished(todo):
             bar.update(len(parts) - len(todo) - bar.n)
             is_waiting = False
             for is_done in _results(job, todo, num_workers, executor):

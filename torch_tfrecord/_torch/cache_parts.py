@@ -143,7 +143,7 @@ class _Tap(Step):
 def _unbatched(names: list[str], columns: list[Any]) -> Iterator[tuple[object, ...]]:
     counts = [
         len(each)
-        if hasattr(each, "__len__") and not isinstance(each, str | bytes) and getattr(each, "ndim", 1)
+        if hasattr(each, "__len__") and not isinstance(each, str | bytes) and getattr(each, "ndim", 1) > 0
         else None
         for each in columns
     ]

@@ -51,6 +51,8 @@ def columns_sent_whole() -> Iterator[None]:
 class Mapped(Generic[T]):
     """A copy of an object that holds arrays. A large one lies in the cache, from where workers map it."""
 
+    value: T
+
     def __init__(self, value: T) -> None:
         buffers: list[pickle.PickleBuffer] = []
         self._outline = pickle.dumps(value, 5, buffer_callback=buffers.append)

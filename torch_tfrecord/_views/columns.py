@@ -73,6 +73,10 @@ class Texts(NDArrayOperatorsMixin):
     def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
         return np.fromiter(self, object, len(self)).astype(object if dtype is None else dtype, copy=False)
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: object, **options: object) -> object:
+        arrays = (np.asarray(each) if isinstance(each, Texts) else each for each in inputs)
+        return getattr(ufunc, method)(*arrays, **options)
+
     def __getattr__(self, name: str) -> object:
         if name.startswith("_") or name in ("sort", "fill", "put") or not hasattr(np.ndarray, name):
             raise AttributeError(f"a column of text has no attribute {name!r}; np.array makes an array of it")
@@ -180,7 +184,7 @@ def compact(column: Column, field: FieldType) -> Compact:
         return Groups(compact(groups.values, field.element), groups.offsets)
     if not isinstance(column, list):
         return column
-    types = set(map(type, column)) or {{"str": str, "bytes": bytes}.get(field.dtype or "")}
+    types = set(map(type, column)) or {kind for kind in (str, bytes) if kind.__name__ == field.dtype}
     if types in ({str}, {bytes}):
         return Texts.of(column, types == {str})
     kinds = {(row.dtype, row.shape) if isinstance(row, np.ndarray) else None for row in column}
@@ -196,7 +200,7 @@ def given_column(name: str, value: Any) -> Compact:
         if offsets[:1].tolist() != [0] or offsets[-1] != row_count(values) or (np.diff(offsets) < 0).any():
             raise ValueError(f"the offsets of {name!r} must rise from 0 to its {row_count(values):,} values")
         return Groups(values, offsets)
-    if is_tensor(value) or (getattr(value, "ndim", 0) and np.asarray(value[:0]).dtype.kind in "biufc"):
+    if is_tensor(value) or (getattr(value, "ndim", 0) > 0 and np.asarray(value[:0]).dtype.kind in "biufc"):
         if np.ndim(value) and not np.ma.is_masked(value):
             return np.ascontiguousarray(as_array(value))
     elif isinstance(value, Sequence | np.ndarray | Texts) or hasattr(value, "__array__"):

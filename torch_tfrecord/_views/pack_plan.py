@@ -225,7 +225,7 @@ class PackPlanner:
             skip_unequal(self.source, [self.fields[number] for number in pair], ids, own, _ALIGNED)
             lengths[found.is_bad] = 0
         if any(packing.separators):
-            is_kept = ~found.is_bad if self.is_released else lengths.any(axis=1)
+            is_kept = ~found.is_bad if self.is_released else np.asarray(lengths.any(axis=1))
             lengths += np.array(packing.separators) & is_kept[:, None]
         if packing.cuts:
             skip_unequal(self.source, self.fields, ids, found, "fields of one length, to cut them together")

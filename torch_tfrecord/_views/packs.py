@@ -93,7 +93,7 @@ class Packs(View):
         if not planner.is_released:
             # The same files make other packs where they are stored in other blocks, as they are in a bucket.
             layout = plan["records"], plan["firsts"]
-            settings += [crc32c(each[:: len(each) // _DIGESTED + 1].astype("<i8")) for each in layout]
+            settings += [crc32c(each[:: len(each) // _DIGESTED + 1].astype("<i8").data) for each in layout]
         super().__init__(base, order, plan, len(plan["firsts"]) - 1, settings)
         return plan
 

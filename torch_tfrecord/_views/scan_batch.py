@@ -36,7 +36,7 @@ def scan_batch(requests: list[Wanted], frames: Frames) -> Arrays:
     """The arrays by their names in a scan file. A bad record raises `RowFault`."""
     keys = [wanted for wanted in requests if isinstance(wanted, Key) and not wanted.is_raw]
     scanned = dict(zip(keys, _scan_keys(keys, frames)))
-    arrays = {}
+    arrays: Arrays = {}
     for wanted in requests:
         if isinstance(wanted, Measured):
             output = _measure(wanted, frames)

@@ -76,8 +76,8 @@ class ValueType(NamedTuple):
         `like` is the source's field of this name, whose padding and role as an image are kept.
         """
         dtype, shape = self.dtype or "int64", self.shape
-        like = like if like and len(like.shape) == len(shape) else None
-        if shape and (for_writing or not shape[0] or (like and like.shape[0] == -1)):
+        like = like if like and like.shape is not None and len(like.shape) == len(shape) else None
+        if shape and (for_writing or not shape[0] or (like and like.shape and like.shape[0] == -1)):
             shape = (-1, *shape[1:])
         pad = like.pad if like and like.dtype == dtype else None
         if self.is_nested or (dtype in TEXT and -1 in shape[1:]):

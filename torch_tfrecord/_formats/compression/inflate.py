@@ -2,13 +2,14 @@
 
 import zlib
 from collections.abc import Generator, Iterable, Iterator
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from isal import isal_zlib
 
 from ..._storage.files import Bytes
 
 Compression = Literal["gzip", "zlib"]
+DEFLATED: tuple[Compression, ...] = get_args(Compression)
 
 WINDOW_BITS = {"gzip": 31, "zlib": 15}
 LIBRARY_ERRORS: tuple[type[Exception], ...] = (zlib.error, isal_zlib.error)  # type: ignore[assignment]

@@ -13,7 +13,7 @@ from ..._storage.shard_cache import ShardCache
 from ...errors import CorruptRecordError, FormatError, LimitError
 from ..catalog import Catalog
 from ..compression import seek_points, snappy
-from ..compression.inflate import Compression, InflateError, compression_magic, inflate
+from ..compression.inflate import DEFLATED, Compression, InflateError, compression_magic, inflate
 from ..format import HEAD_SIZE, Damage, Format, Index, Progress, Run, looks_like
 from . import sequential
 from .container import TFRecordContainer
@@ -52,7 +52,7 @@ class TFRecord(Format):
             if not lenient or isinstance(error, FileChangedError | LimitError):
                 raise
             found = sequential.index_compressed(file, compression, limits, salvage=True)
-        if compression == "gzip" or compression == "zlib":
+        if compression in DEFLATED:
             found.points, found.windows = seek_points.find_points(
                 file.address, compression, int(found.offsets[-1])
             )

@@ -16,7 +16,7 @@ from ..._storage.files import Bytes, File, LocalFile
 from ..._storage.places import full_disk_reported
 from ...errors import CorruptRecordError, LimitError
 from ..compression import snappy
-from ..compression.inflate import InflateError, inflate
+from ..compression.inflate import DEFLATED, InflateError, inflate
 from ..format import Damage, Index, Progress, Run
 from ..record_spans import Frames, make_spans
 from .framing import FRAMING_SIZE, HEADER_SIZE, TFRECORD, fault_in, payload_length, scan
@@ -43,7 +43,7 @@ def unpacked(
     salvage: bool = False,
 ) -> Iterator[Bytes]:
     """A compressed file's plain bytes, in pieces. `inflate` describes the other arguments."""
-    if compression == "gzip" or compression == "zlib":
+    if compression in DEFLATED:
         return inflate(chunks, compression, window=window, salvage=salvage)
     return snappy.decode(chunks, compression, limits, salvage)
 

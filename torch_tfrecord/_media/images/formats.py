@@ -122,7 +122,7 @@ def orientation_of(file: Encoded) -> int:
         if block := _exif_block(memoryview(file)):
             exif = Image.Exif()
             exif.load(bytes(block))
-            if (found := exif.get(_TAG)) in range(1, 9):
+            if (found := exif.get(_TAG, UPRIGHT)) in range(1, 9):
                 return int(found)
     return UPRIGHT
 

@@ -114,6 +114,7 @@ def plan_cuts(
         offsets[:, 1] += np.minimum(spare[:, 1], 0) * cuts[:, FLIP]
         cuts[:, OFFSET] = offsets
     else:
+        assert isinstance(crop, RandomResizedCrop)
         cuts[:, RESIZED] = size
         cuts[:, START], cuts[:, LENGTH] = _random_boxes(shapes, crop, draws[:, 1:3], draws[:, 3:])
     return cuts

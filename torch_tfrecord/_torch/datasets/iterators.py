@@ -56,7 +56,7 @@ class DatasetIterator:
     def _identity(self, cursor: Cursor) -> dict[str, Any]:
         reader, plan = self._reader, self._pass.given.at(cursor)
         layout = [reader.shard.world_size, reader.workers, plan.batching.size if plan.batching else 1]
-        identity = {"data": stamp_of(plan.fingerprint, cursor), "layout": layout}
+        identity: dict[str, object] = {"data": stamp_of(plan.fingerprint, cursor), "layout": layout}
         if not plan.is_counted:  # Each rank has come a different way.
             identity |= {"rank": reader.shard.rank, "pipeline": meaning_of_marks(plan)}
         return identity

@@ -152,7 +152,7 @@ def map_parts(function: Callable[[Any], object], batch: Any, method: str) -> obj
         items = [map_parts(function, part, method) for part in batch]
         if isinstance(batch, list):
             return items
-        return type(batch)(*items) if hasattr(batch, "_fields") else tuple(items)
+        return batch._make(items) if hasattr(batch, "_make") else tuple(items)
     if isinstance(batch, type) or not (is_dataclass(batch) or hasattr(batch, "__dict__")):
         return batch
     # A dataclass, or another object of the user's, such as a SimpleNamespace, that holds tensors itself.

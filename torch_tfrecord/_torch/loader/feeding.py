@@ -105,7 +105,7 @@ class Feeder:
             depth = threads * factor if factor else threads + min(threads, _SPARE_TASKS)
             is_safe = vars(loader)["num_threads"] is not None
             reader = Reader(own.shard, threads=threads, depth=depth, is_thread_safe=is_safe, meter=meter)
-            items = job.items(plan, reader, pin_for and partial(pinned, pin_for))
+            items = job.items(plan, reader, partial(pinned, pin_for) if pin_for else None)
         items = _with_repeats_marked(items, own) if job.fills else items
         return items if device is None else _on_device(items, device, meter)
 

@@ -17,6 +17,7 @@ from ..._adapters import lightning_loops
 from ..._adapters.accelerate import refuse_rebuilding
 from ..._adapters.callers import asking_loop, calling_package
 from ..._adapters.lightning_callback import running_trainer
+from ..._adapters.lightning_feeds import is_overfitting
 from ..._adapters.ranks import AutomaticShard, Group, fabric_shard, shard_in
 from ..._adapters.wrappers import parts_of
 from ..._engine.plan.plan import Plan
@@ -102,6 +103,11 @@ class Loader(DataLoader[Any]):
         >>> len(loader), [len(batch["id"]) for batch in loader]
         (4, [32, 32, 32, 4])
     """
+
+    shuffle: bool
+    _plan: Plan
+    _passes: Passes
+    _rank_under_fabric: Shard | None
 
     def __init__(
         self,
@@ -302,7 +308,7 @@ class Loader(DataLoader[Any]):
     def _hear_epoch(self, epoch: int) -> None:
         """A Trainer names the epoch of each evaluation. Fabric's number counts from 0 after a restart."""
         if trainer := running_trainer():
-            self.set_epoch(0 if trainer.overfit_batches else epoch)
+            self.set_epoch(0 if is_overfitting(trainer) else epoch)
 
     def state_dict(self) -> StateDict:
         """The position after the last batch handed out, as plain values that are the same on every rank.
