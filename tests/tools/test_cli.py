@@ -41,6 +41,22 @@ def test_no_command_imports_torch_and_functions_need_no_click(tmp_path):
     assert done.stdout.splitlines()[-1] == "[]" and done.stderr == ""
 
 
+def test_head_shortens_long_lists(tmp_path):
+    features = {
+        "band": ttr.VarLenFeature("int64"),
+        "tokens": ttr.VarLenFeature("int64"),
+        "steps": ttr.FeatureList(ttr.VarLenFeature("int64")),
+    }
+    record = {"band": list(range(65536)), "tokens": [1] * 2048, "steps": [[1, 2, 3]] * 1000}
+    path = write(tmp_path / "a", [record], features)
+    assert json.loads(run("head", path)) == {
+        "band": {"length": 65536, "first": list(range(8))},
+        "tokens": record["tokens"],
+        "steps": {"length": 1000, "first": [[1, 2, 3]]},
+    }
+    assert json.loads(run("head", path, "--full")) == record
+
+
 def test_head_prints_json_lines(tmp_path):
     path = write(tmp_path / "a", ({"id": n, "f": 0.1, "b": b"\xff", "big": bytes(99)} for n in range(9)))
     assert json.loads(run("head", path, "-n", 1)) == {

@@ -168,9 +168,8 @@ class _Fit:
         if self._ended_epoch == loop.epoch_progress.current.ready:
             saved["epoch_loop.batch_progress"]["is_last_batch"] = True
         # Lightning forgets the training loaders when `validate`, `test` or `predict` begins.
-        loaders: list[Any] = (
-            loop._combined_loader.flattened if loop._combined_loader is not None else self._feeds
-        )
+        combined = loop._combined_loader
+        loaders: list[Any] = self._feeds if combined is None else combined.flattened
         states = [self._of_all_ranks(each.state_dict()) for each in loaders if _keeps_state(each)]
         saved["state_dict"]["combined_loader"] = states
         return saved

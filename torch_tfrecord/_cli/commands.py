@@ -7,7 +7,7 @@ import click
 
 from .._version import __version__
 from . import options
-from .output import BAD_DATA, counted, jsonable, reported, say, say_inspection, say_json
+from .output import BAD_DATA, counted, jsonable, reported, say, say_inspection, say_json, shortened
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -43,7 +43,7 @@ def inspect(as_json: bool, **arguments: Any) -> int:
 @click.option("-n", default=5, type=click.IntRange(0), help="How many records.")
 @options.at
 @options.features("Print only these.")
-@click.option("--full", is_flag=True, help="Print long bytes values too, rather than their size.")
+@click.option("--full", is_flag=True, help="Print long lists and bytes values too, rather than their size.")
 @options.split
 @options.common
 def head(full: bool, **arguments: Any) -> None:
@@ -51,7 +51,8 @@ def head(full: bool, **arguments: Any) -> None:
     from .. import tools
 
     for record in tools.head(**arguments):
-        say_json(jsonable(record, arguments["limits"], full=full))
+        shown = record if full else {key: shortened(values) for key, values in record.items()}
+        say_json(jsonable(shown, arguments["limits"], full=full))
 
 
 @main.command()

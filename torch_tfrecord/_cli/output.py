@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from ..tools import FeatureSummary, Inspection
 
 _LONGEST_BINARY = 64
+_LONGEST_LIST = 2048
 _LONGEST_SAMPLE = 40
 BAD_DATA, BAD_USAGE = 1, 2
 _USAGE_ERRORS = (
@@ -79,6 +80,16 @@ def jsonable(value: object, limits: "Limits", *, full: bool = False) -> Any:
     if full or len(value) <= _LONGEST_BINARY:
         return {"base64": base64.b64encode(value).decode()}
     return {"bytes": len(value), "looks_like": content}
+
+
+def shortened(values: object) -> object:
+    """A long list becomes its length and its start. The steps of a feature list count together."""
+    if not isinstance(values, list):
+        return values
+    if sum(len(each) if isinstance(each, list) else 1 for each in values) <= _LONGEST_LIST:
+        return values
+    first = [shortened(step) for step in values[:1]] if isinstance(values[0], list) else values[:8]
+    return {"length": len(values), "first": first}
 
 
 def _shortest(value: float) -> float:

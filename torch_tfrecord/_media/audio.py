@@ -10,6 +10,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,6 +43,7 @@ _CHUNKED = {
 _CHECKED = ("WAV", "WAVEX", "RF64", "W64", "AIFF", "CAF", "AU", "NIST")
 _LEFT_TO_THE_DECODER = ("FLAC", "IRCAM", "PAF", "PVF")
 """libsndfile notices a cut FLAC file, and the others state no length."""
+_MPEG1_RATES = (44100, 48000, 32000, 0)
 _MPEG1_KILOBITS = (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0)
 _MPEG2_KILOBITS = (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0)
 _MOST_MP3_PADDING = 2 * 4095 + 1152
@@ -71,7 +73,7 @@ def header_of(data: memoryview, limits: Limits = DEFAULT_LIMITS) -> SoundHeader:
             length = 0
             while length * channels <= limits.audio_samples and (read := len(sound.read(_BLOCK, "int16"))):
                 length += read
-    length = checked_length(data, container, length, rate)
+    length = checked_length(data, container, length)
     limits.check("audio_samples", length * channels, "the count of audio samples")
     return SoundHeader(length, channels, rate)
 
@@ -158,14 +160,17 @@ def encode_audio(samples: np.ndarray, sample_rate: int) -> bytes:
 
 
 def audio_format(data: bytes | memoryview) -> str | None:
-    """One of "WAV", "FLAC", "Ogg" and "MP3", by the first bytes alone and without the library."""
-    return next((name for name, magic in _MAGICS.items() if re.match(magic, data[:12], re.DOTALL)), None)
+    """One of "WAV", "FLAC", "Ogg" and "MP3", by the first bytes and without the library."""
+    found = next((name for name, magic in _MAGICS.items() if re.match(magic, data[:12], re.DOTALL)), None)
+    # One in 10,000 strings of random bytes begins as a frame does, but no further frames follow there.
+    is_chance = found == "MP3" and data[0] == 0xFF and len(list(islice(_mp3_frames(data, 0), 3))) < 3
+    return None if is_chance else found
 
 
-def checked_length(data: memoryview, container: str, stated: int, sample_rate: int) -> int:
+def checked_length(data: memoryview, container: str, stated: int) -> int:
     """How many samples the file must give. `container` and `stated` are libsndfile's name and count."""
     if container == "MP3":
-        return _mp3_length(data, stated, sample_rate)
+        return _mp3_length(data, stated)
     if container == "OGG":
         _require_one_ogg_stream(data)
     elif container == "NIST":
@@ -211,17 +216,22 @@ def _require_one_ogg_stream(data: memoryview) -> None:
         raise FeatureError("expected the end of the Ogg stream, found none; the file is cut")
 
 
-def _mp3_length(data: memoryview, stated: int, sample_rate: int) -> int:
+def _mp3_length(data: memoryview, stated: int) -> int:
     """An MP3 states its length only in an optional first frame. Without that, libsndfile guesses."""
     at = 0
     while data[at : at + 3] == b"ID3":
         at += 10 + sum(byte << 7 * place for place, byte in enumerate(reversed(data[at + 6 : at + 10])))
-    has_length = re.search(rb"Xing|Info", data[at : at + 44])
-    step, kilobits = (1152, _MPEG1_KILOBITS) if sample_rate >= 32000 else (576, _MPEG2_KILOBITS)
-    counted = 0
-    while at + 4 <= len(data) and data[at] == 0xFF and data[at + 1] & 0xE6 == 0xE2:
-        size = step * 125 * kilobits[data[at + 2] >> 4] // sample_rate + (data[at + 2] >> 1 & 1)
-        if size < 4 or (at := at + size) > len(data):
-            break
-        counted += step
+    has_length, counted = re.search(rb"Xing|Info", data[at : at + 44]), sum(_mp3_frames(data, at))
     return stated if not counted or (has_length and counted - stated <= _MOST_MP3_PADDING) else counted
+
+
+def _mp3_frames(data: bytes | memoryview, at: int) -> Iterator[int]:
+    """The samples of each whole frame from there on."""
+    while at + 4 <= len(data) and data[at] == 0xFF and data[at + 1] & 0xE6 == 0xE2:
+        # MPEG-2 has half the rates of MPEG-1, and MPEG-2.5 a quarter.
+        rate = _MPEG1_RATES[data[at + 2] >> 2 & 3] // (4, 4, 2, 1)[data[at + 1] >> 3 & 3]
+        samples, kilobits = (1152, _MPEG1_KILOBITS) if rate >= 32000 else (576, _MPEG2_KILOBITS)
+        size = rate and samples * 125 * kilobits[data[at + 2] >> 4] // rate + (data[at + 2] >> 1 & 1)
+        if size < 4 or (at := at + size) > len(data):
+            return
+        yield samples

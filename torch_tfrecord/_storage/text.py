@@ -1,9 +1,11 @@
 """Small text files that go with the data."""
 
 import codecs
+import json
 import re
+from typing import Any
 
-from ..errors import FormatError
+from ..errors import FormatError, LimitError
 from .files import File
 
 
@@ -17,6 +19,17 @@ def read_text(file: File) -> str:
         raise FormatError(
             f"{file.name}: expected UTF-8 text, found an invalid byte at {error.start}"
         ) from None
+
+
+def read_json(file: File) -> Any:
+    text = read_text(file)
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise LimitError(f"{file.name}: the nesting is deeper than can be parsed") from None
+    except ValueError as error:
+        found = f"this fault: {error}" if text.strip() else "an empty file"
+        raise FormatError(f"{file.name}: expected JSON, found {found}") from None
 
 
 def read_names(file: File, count: int | None = None) -> list[str]:

@@ -101,7 +101,8 @@ class HeldColumns(Source):
         return self.columns.value[name]
 
     def fingerprint(self) -> object:
-        return [(name, str(each)) for name, each in self.schema.items()], self.columns.digest
+        types = [(name, str(type_of(column))) for name, column in self.columns.value.items()]
+        return types, self.columns.digest
 
 
 def _size_of(column: Compact) -> int:

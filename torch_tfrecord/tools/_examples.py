@@ -92,6 +92,8 @@ class KeyStats:
     low: float = math.inf
     high: float = -math.inf
     """Of the numbers, NaN aside, or of the sizes of the bytes values."""
+    divisor: int = 0
+    """The greatest that the sizes of the bytes values share."""
     contents: Counter[str] = field(default_factory=Counter)
     sample: list[Any] = field(default_factory=list)
     known: dict[bytes, tuple[str | None, int]] = field(default_factory=dict)
@@ -121,6 +123,7 @@ class KeyStats:
                 for value in values:
                     self.contents[content_of(value, limits)] += 1
                 values = list(map(len, values))
+                self.divisor = math.gcd(self.divisor, *values)
             if len(values) > 1 or not self.low <= values[0] <= self.high:
                 # A NaN is never less or more than what comes before it.
                 self.low, self.high = min(self.low, *values), max(self.high, *values)
@@ -132,6 +135,7 @@ class KeyStats:
         self.lengths |= other.lengths
         self.steps |= other.steps
         self.low, self.high = min(self.low, other.low), max(self.high, other.high)
+        self.divisor = math.gcd(self.divisor, other.divisor)
         self.contents += other.contents
 
     @property

@@ -13,6 +13,7 @@ from .._storage.files import File
 from .._storage.names import without_secrets
 from .._storage.paths import Paths, StorageOptions, warn_of_unused_options
 from ..errors import FormatError
+from ._arrays import Arrays
 from ._kinds import Found, identify
 from ._reading import FeatureSummary, Reading
 
@@ -107,7 +108,10 @@ def inspect_records(found: Found, split: str | None, most: int) -> tuple[Inspect
     stats, others = reading.stats, reading.others
     payload_kind = "SequenceExample" if any(is_list for _, is_list in stats.keys) else "Example"
     kinds = [payload_kind] * bool(stats.records) + [content for content, _ in others.most_common()]
-    features = None if others else reading.specs()
+    features, remarks = None if others else reading.specs(), dict[str, str]()
+    if features:
+        by_key = {key: own for (key, is_list), own in stats.keys.items() if not is_list}
+        Arrays(features, by_key, remarks).add_shapes(files[0])
     arguments = ("parse=bytes",) * (not features) + ('on_error="skip"',) * bool(damage)
     return Inspection(
         "+".join(sorted({index.format for index in indexes})) or "TFRecord",
@@ -122,6 +126,7 @@ def inspect_records(found: Found, split: str | None, most: int) -> tuple[Inspect
             "TFRecordDataset",
             paths,
             features=features,
+            remarks=remarks,
             arguments=arguments,
             options=found.options,
             limits=limits,
@@ -209,6 +214,7 @@ def loading_code(
     paths: str | list[str],
     *,
     features: dict[str, Any] | None = None,
+    remarks: dict[str, str] | None = None,
     arguments: tuple[str, ...] = (),
     options: StorageOptions = None,
     limits: Limits = DEFAULT_LIMITS,
@@ -216,7 +222,9 @@ def loading_code(
     paths = [without_secrets(path) for path in ([paths] if isinstance(paths, str) else paths)]
     lines, given = ["import torch_tfrecord as ttr", ""], [repr(paths[0] if len(paths) == 1 else paths)]
     if features:
-        lines += ["features = {", *(f"    {name!r}: {_spec(spec)}," for name, spec in features.items()), "}"]
+        comments = {name: f"  # {remark}" for name, remark in (remarks or {}).items()}
+        fields = (f"    {name!r}: {_spec(spec)},{comments.get(name, '')}" for name, spec in features.items())
+        lines += ["features = {", *fields, "}"]
         given.append("features")
     given += arguments
     if options:  # The values may be secrets, so they are left to fill in.

@@ -16,7 +16,7 @@ from .._schema.spec import Spec
 from ._examples import Example, KeyStats
 
 IMAGE_KEYS = ("image/encoded", "image", "image_raw", "image/bytes", "img", "img_raw")
-_LABEL_NAME = re.compile(r"mask|seg|label|annotation|instance|panoptic|class", re.IGNORECASE)
+LABEL_NAME = re.compile(r"mask|seg|label|annotation|instance|panoptic|class", re.IGNORECASE)
 _SIDES = ("ymin", "xmin", "ymax", "xmax")
 _COORDINATES = (*_SIDES, "/bbox", "keypoint/x", "keypoint/y")
 SIZE_PREFIXES = ("", "image/", "image_")
@@ -33,13 +33,13 @@ def pixel_kind(image: bytes) -> str:
 def holds_labels(key: str, kinds: Collection[str], is_main_image: bool) -> bool:
     if is_main_image or not set(kinds) <= {"palette", "grey", "deep grey"}:
         return False
-    return bool(_LABEL_NAME.search(key)) or "grey" not in kinds
+    return bool(LABEL_NAME.search(key)) or "grey" not in kinds
 
 
 def main_image(kinds: dict[str, set[str]]) -> str | None:
     """Of the keys that hold images, the one that the others annotate."""
     photos = [key for key in kinds if not holds_labels(key, kinds[key], False)]
-    unnamed = [key for key in kinds if not _LABEL_NAME.search(key)] if len(kinds) == 1 else []
+    unnamed = [key for key in kinds if not LABEL_NAME.search(key)] if len(kinds) == 1 else []
     return next(iter([key for key in IMAGE_KEYS if key in kinds] + photos + unnamed), None)
 
 

@@ -14,10 +14,10 @@ from ..._base.limits import DEFAULT_LIMITS, Limits
 from ..._storage.files import File
 from ..._storage.names import is_url, local_path, shown
 from ..._storage.paths import PathLike, StorageOptions, open_file
-from ..._storage.text import read_names
+from ..._storage.text import read_json, read_names
 from ...errors import FormatError
 from ..spec import Spec
-from .leaves import Choice, Content, Leaf, choose, faults_named, read_json, read_leaves
+from .leaves import Choice, Content, Leaf, choose, faults_named, read_leaves
 from .specs import overridden, spec_of
 from .splits import Split
 

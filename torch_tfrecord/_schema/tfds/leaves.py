@@ -11,7 +11,7 @@ from typing import Any
 
 from ..._base.limits import Limits
 from ..._storage.files import File
-from ..._storage.text import read_text
+from ..._storage.text import read_json
 from ...errors import FeatureError, FormatError, LimitError, TFRecordError
 from ..spec import Spec
 
@@ -73,12 +73,6 @@ def faults_named(where: str) -> Iterator[None]:
         raise FormatError(f"{where}: expected TFDS metadata, found no entry {error}") from None
     except (TypeError, ValueError, AttributeError, OverflowError) as error:
         raise FormatError(f"{where}: expected TFDS metadata, found this fault: {error}") from None
-
-
-def read_json(file: File) -> Any:
-    text = read_text(file)
-    with faults_named(file.name):
-        return json.loads(text)
 
 
 def read_leaves(file: File, limits: Limits) -> list[Leaf]:
