@@ -1,7 +1,7 @@
 PYTHON ?= python3
 NATIVE := $(wildcard torch_tfrecord/_native/*/*.[ch])
 
-.PHONY: demo test quick lint docs bench clean
+.PHONY: demo test quick lint docs bench cross wine clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/demo.py $(if $(DATA),--data "$(DATA)")
@@ -23,6 +23,13 @@ docs: .venv-docs/ready
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks $(ARGS)
+
+cross:
+	platforms/run compile
+	platforms/run aarch64 $(ARGS)
+
+wine:
+	platforms/run windows $(ARGS)
 
 # Each target has its own environment, installed again when a requirement or the C changes.
 .venv-%/ready: requirements/%.txt requirements/pins.txt pyproject.toml setup.py $(NATIVE)

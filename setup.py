@@ -6,22 +6,6 @@ from pathlib import Path
 
 from setuptools import Extension, setup
 
-REQUIRED = [
-    "torch>=2.4",
-    "numpy>=1.26",
-    "protobuf>=4.25",
-    "crc32c>=2.7",
-    "click>=8.1",
-    "deflate>=0.9",
-    "filelock>=3.13; sys_platform == 'win32'",
-    "fsspec>=2024.6",
-    "indexed-gzip>=1.9.4",
-    "isal>=1.9",  # Earlier ones lose a byte or two that follow the end of a stream.
-    "lazy-loader>=0.4",
-    "pillow>=10.3",
-    "platformdirs>=4",
-    "tqdm>=4.66",
-]
 IS_FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
 NATIVE = Path("torch_tfrecord/_native")
@@ -43,7 +27,6 @@ def extension(name):
 
 setup(
     ext_modules=[extension("core"), extension("imaging")],
-    install_requires=REQUIRED,
     # Free-threaded Python has no stable ABI. It turns the GIL on when it imports our extensions.
     options={} if IS_FREE_THREADED else {"bdist_wheel": {"py_limited_api": "cp311"}},
 )

@@ -7,7 +7,7 @@
    Nothing in the file is trusted. An image is known by a keyed 128-bit hash of all its bytes, half of which
    is the name. The tag is a keyed hash of the version, that whole hash and the entry. So without the key,
    an entry that we did not make from these very bytes passes with a chance of one in 2^64. */
-#define _POSIX_C_SOURCE 200809L
+#define _GNU_SOURCE /* For pread. Asking for strict POSIX instead would hide O_NOFOLLOW on macOS. */
 #include <string.h>
 #include <time.h>
 
