@@ -19,10 +19,10 @@ BANDS, SIDE, CLASSES = ["B2", "B3", "B4", "B8"], 32, 3
 
 def make_data(path):
     def record(number):
-        rng, region = np.random.default_rng(number), number % 12
+        rng, region = np.random.default_rng(number), number % 24
         cover = rng.integers(CLASSES, size=(4, 4)).repeat(SIDE // 4, 0).repeat(SIDE // 4, 1).ravel()
         spectra = np.array([[0.1, 0.1, 0.1, 0.0], [0.1, 0.3, 0.1, 0.8], [0.5, 0.5, 0.6, 0.4]])
-        pixels = spectra[cover] + 0.005 * region + rng.normal(0, 0.05, (SIDE * SIDE, len(BANDS)))
+        pixels = spectra[cover] + 0.002 * region + rng.normal(0, 0.05, (SIDE * SIDE, len(BANDS)))
         bands = dict(zip(BANDS, pixels.T.astype(np.float32)))
         return {**bands, "landcover": cover.astype(np.float32), "region": f"region {region}"}
 

@@ -56,6 +56,8 @@ def outcome(path, features):
 @pytest.mark.slow
 @given(st.lists(st.dictionaries(st.text(max_size=9), st.one_of(*KINDS.values())), max_size=4))
 def test_engines_write_the_same_bytes_that_protobuf_reads(tmp_path, records):
+    # A key must keep its kind, so each record has its own keys.
+    records = [{f"{key}{n}": value for key, value in record.items()} for n, record in enumerate(records)]
     native = write(tmp_path / "native", records).read_bytes()
     with portable():
         assert write(tmp_path / "portable", records).read_bytes() == native

@@ -22,7 +22,7 @@ def test_the_order_is_the_same_for_any_thread_or_worker_count(tmp_path):
         {"num_workers": 2},
         {"num_workers": 1, "persistent_workers": True},
     ]
-    loaders = [ttr.Loader(dataset, 8, shuffle=True, **each) for each in options]
+    loaders = [ttr.Loader(dataset, 8, shuffle=True, seed=0, **each) for each in options]
     first, second = ({tuple(ids_of(loader)) for loader in loaders} for _ in range(2))
     assert len(first) == len(second) == 1 and first != second
     assert isinstance(loaders[0], DataLoader) and loaders[0].dataset is dataset

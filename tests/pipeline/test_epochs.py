@@ -112,7 +112,7 @@ def test_many_passes_of_two_persistent_loaders_stay_whole(source):
 
 
 def test_datasets_of_one_source_count_their_own_passes(source, epochs):
-    first, second = stock(source.shuffle().batch(5)), stock(source.shuffle().batch(5))
+    first, second = (stock(source.shuffle(seed=0).batch(5)) for _ in range(2))
     assert [ids_of(first), ids_of(first), ids_of(second)] == [epochs[0], epochs[1], epochs[0]]
 
 

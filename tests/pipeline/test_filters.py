@@ -146,7 +146,12 @@ VERBS = {
     st.integers(1, 25),
 )
 def test_a_pass_goes_on_from_any_point(first, verbs, batch_size, stride):
-    dataset = ttr.from_tensor_slices(np.arange(40)).shuffle(seed=1).map(int)
+    names = [name for name, _ in verbs]
+    dataset = ttr.from_tensor_slices(np.arange(40)).map(int)
+    if "skip" in names:  # It is refused after a shuffle.
+        verbs = sorted(verbs, key=lambda verb: verb[0] != "skip")
+    else:
+        dataset = dataset.shuffle(seed=1)
     dataset = dataset.batch(batch_size, collate_fn=sum) if batch_size else dataset
     for name, number in [(first, 1), *verbs]:
         dataset = VERBS[name](dataset, number)

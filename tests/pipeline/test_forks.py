@@ -18,7 +18,7 @@ FORK = multiprocessing.get_context("fork")
 
 
 def new_dataset():
-    return ttr.from_tensor_slices({"id": np.arange(40)}).shuffle().batch(5)
+    return ttr.from_tensor_slices({"id": np.arange(40)}).shuffle(seed=0).batch(5)
 
 
 def bare_fork():

@@ -214,13 +214,16 @@ def test_crops_follow_the_epoch_on_every_path(workers, tmp_path):
             for _ in range(2)
         ]
 
-    expected = epochs(ttr.Loader(ttr.TFRecordDataset(path, features).shuffle(), 5))
+    expected = epochs(ttr.Loader(ttr.TFRecordDataset(path, features).shuffle(seed=0), 5))
     assert expected[0] != expected[1] and expected[0][0] != expected[0][1]
-    assert epochs(DataLoader(ttr.TFRecordDataset(path, features), 4, num_workers=workers)) == expected
+    unshuffled = ttr.TFRecordDataset(path, features)
+    unshuffled.set_epoch(0)  # So that `mapped`, an equal pipeline, does not get the next default seed.
+    assert epochs(DataLoader(unshuffled, 4, num_workers=workers)) == expected
     mapped = ttr.TFRecordMapDataset(path, features)
     assert epochs(DataLoader(mapped, 3, shuffle=True, num_workers=workers)) == expected
     mapped.set_epoch(1)
-    assert epochs(DataLoader(mapped, 3, num_workers=workers)) == [expected[1]] * 2
+    first, again = epochs(DataLoader(mapped, 3, num_workers=workers))
+    assert first == expected[1] != again
 
 
 def is_even(sample):

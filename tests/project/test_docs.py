@@ -18,7 +18,7 @@ import torch_tfrecord as ttr
 from torch_tfrecord._cli import main
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -33,6 +33,7 @@ def run_shell_line(line):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("error::torch_tfrecord.TFRecordWarning")
 @pages
 def test_code_blocks_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+pytestmark = pytest.mark.filterwarnings("error::torch_tfrecord.TFRecordWarning")
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ import torch
 import torch_tfrecord as ttr
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+pytestmark = pytest.mark.filterwarnings("error::torch_tfrecord.TFRecordWarning")
 STEP_SHAPES = {"action": [4, 7], "goal": [3, 32, 32], "image": [2, 3, 32, 32]}
 
 
@@ -42,7 +43,7 @@ def parsed(files):
         ("finetune_packs", r"500 documents in 1\d\d packs; last loss 0\.\d\d"),
         ("rlds_policy", f"78 steps with {STEP_SHAPES}"),
         ("robot_mixture", "80 steps, 20 of them without a wrist camera"),
-        ("satellite_patches", r"(9\d|100)% of the pixels are right in [2-5] regions that were held out"),
+        ("satellite_patches", r"(9\d|100)% of the pixels are right in [2-9] regions that were held out"),
         ("recommendation", r"(9\d|100)% of 800 held-out clicks right"),
     ],
 )

@@ -38,7 +38,7 @@ def go_on(loader, state, steps):
 
 def main():
     plain = ttr.TFRecordDataset("plain", ID)
-    dataset, loader = plain.shuffle().batch(8), ttr.Loader(plain.shuffle(), 8)
+    dataset, loader = plain.shuffle(seed=0).batch(8), ttr.Loader(plain.shuffle(seed=0), 8)
     list(DataLoader(dataset, None, **FORKED))
     list(loader)
     for method in ("fork", "spawn"):
@@ -46,7 +46,7 @@ def main():
     report("parent", 0, [[batch["id"].tolist() for batch in dataset] for _ in range(2)])
 
     for kind in ("plain", "gzip"):
-        loader, state = ttr.Loader(ttr.TFRecordDataset(kind, ID).shuffle(), 4), None
+        loader, state = ttr.Loader(ttr.TFRecordDataset(kind, ID).shuffle(seed=0), 4), None
         for ranks, steps in [(4, 2), (3, 3), (5, None)]:
             start("fork", ranks, f"{kind}{ranks}", go_on, loader, state, steps)
             state = json.loads(Path(f"reports/{kind}{ranks}/0").read_text())["state"]

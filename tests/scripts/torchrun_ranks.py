@@ -33,18 +33,20 @@ def main():
     plain, packed = ttr.TFRecordDataset("plain", ID), ttr.TFRecordDataset("gzip", ID)
     indexed = ttr.TFRecordMapDataset("plain", ID)
     loaders = {
-        "threads": ttr.Loader(plain.shuffle(), 8),
-        "gzip": ttr.Loader(packed.shuffle(), 8),
-        "map-style": ttr.Loader(indexed, 8, shuffle=True),
+        "threads": ttr.Loader(plain.shuffle(seed=0), 8),
+        "gzip": ttr.Loader(packed.shuffle(seed=0), 8),
+        "map-style": ttr.Loader(indexed, 8, shuffle=True, seed=0),
         "forked": ttr.Loader(packed.shuffle(20), 8, **FORKED),
-        "spawned": ttr.Loader(plain.shuffle(), 8, **SPAWNED),
-        "stock": DataLoader(plain.shuffle().batch(8), None),
-        "stock forked": DataLoader(packed.shuffle().batch(8), None, **FORKED),
-        "stock persistent": DataLoader(plain.shuffle().batch(8), None, **FORKED, persistent_workers=True),
-        "stock spawned": DataLoader(plain.shuffle().batch(8), None, **SPAWNED),
+        "spawned": ttr.Loader(plain.shuffle(seed=0), 8, **SPAWNED),
+        "stock": DataLoader(plain.shuffle(seed=0).batch(8), None),
+        "stock forked": DataLoader(packed.shuffle(seed=0).batch(8), None, **FORKED),
+        "stock persistent": DataLoader(
+            plain.shuffle(seed=0).batch(8), None, **FORKED, persistent_workers=True
+        ),
+        "stock spawned": DataLoader(plain.shuffle(seed=0).batch(8), None, **SPAWNED),
         "validation": ttr.Loader(plain, 8),
-        "pad": DataLoader(packed.shuffle(), 8, **FORKED),
-        "drop": ttr.Loader(plain.shuffle(), 1, remainder="drop"),
+        "pad": DataLoader(packed.shuffle(seed=0), 8, **FORKED),
+        "drop": ttr.Loader(plain.shuffle(seed=0), 1, remainder="drop"),
     }
     dist.init_process_group("gloo")
     rank = dist.get_rank()
@@ -56,11 +58,11 @@ def main():
         length = None if name == "pad" else len(loader)
         report(name, rank, {"len": length, "epochs": [in_step(loader), in_step(loader)]})
 
-    loader = ttr.Loader(packed.shuffle(), 8)
+    loader = ttr.Loader(packed.shuffle(seed=0), 8)
     before = in_step(islice(loader, 2))
     shared = [state := loader.state_dict()]
     dist.broadcast_object_list(shared)
-    loader = ttr.Loader(packed.shuffle(), 8)
+    loader = ttr.Loader(packed.shuffle(seed=0), 8)
     loader.load_state_dict(shared[0])
     report("resumed", rank, {"state": state, "epochs": [before + in_step(loader), in_step(loader)]})
     dist.destroy_process_group()

@@ -15,7 +15,7 @@ def warn(message: str, stacklevel: int = 1) -> None:
 class Location(NamedTuple):
     """Where a record lies, as `dataset.locate` gives it.
 
-    Args:
+    Attributes:
         path: Its file.
         record: Its number in that file, from 0.
         offset: Where it begins there, in uncompressed bytes.

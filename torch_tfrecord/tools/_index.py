@@ -121,7 +121,10 @@ def index_files(
             indexer.keep(file, found)
         done[number] = IndexedFile(file.name, len(found.offsets) - 1, path and without_secrets(path))
     if any(entry.sidecar and entry.sidecar.endswith(".index") for entry in done.values()):
-        warn("DALI and tfrecord cannot read the .index of a compressed file", stacklevel=3)
+        warn(
+            "DALI and tfrecord cannot read a .index sidecar, which compressed and ArrayRecord files get",
+            stacklevel=3,
+        )
     return [done[number] for number in range(len(files))]
 
 

@@ -50,7 +50,7 @@ class ExampleDecoder(PayloadDecoder):
         refuse_unmoved_labels(spec, self._box_keys)
         self.schema = self._parser.schema
         self.key_search = KeySearch([] if self._survey else self._parser.slots, store)
-        seek_points = SeekPoints(store.files, store.fingerprint, store.count * store.record_bytes)
+        seek_points = SeekPoints(store.files, store.count * store.record_bytes)
         self.context = Context(store.limits, seek_points=seek_points)
         self.is_random, self.attributes = self._parser.is_random, {"features": spec}
         if self._parser.only_copies:

@@ -57,8 +57,8 @@ class Table(NamedTuple):
 class SeekPoints:
     """The seek points of one dataset. Nothing is stored until a JPEG is cropped."""
 
-    def __init__(self, files: Sequence[File], fingerprint: str, data_bytes: int) -> None:
-        self._files, self._fingerprint, self._data_bytes = files, fingerprint, data_bytes
+    def __init__(self, files: Sequence[File], data_bytes: int) -> None:
+        self._files, self._data_bytes = files, data_bytes
         self._entry: CacheEntry | None = None
         self._table: Table | None = None
         self._key = b""
@@ -67,7 +67,7 @@ class SeekPoints:
         self._has_sidecars = self._is_taking = False
 
     def __reduce__(self) -> tuple[type, tuple]:
-        return SeekPoints, (self._files, self._fingerprint, self._data_bytes)
+        return SeekPoints, (self._files, self._data_bytes)
 
     def table_for(self, images: EncodedImages) -> Table | None:
         """The table to decode a batch with, if there is one."""
@@ -100,7 +100,8 @@ class SeekPoints:
         """Makes the table again if it was deleted, and asks the cache for more room as it fills."""
         if self._entry is None:
             self._key, names = _secret_key(), [file.name for file in self._files]
-            self._entry = CacheEntry("seeks", (_stamp(self._key), names), self._fingerprint, names)
+            versions = digest_of([(file.size, file.version) for file in self._files])
+            self._entry = CacheEntry("seeks", (_stamp(self._key), names), versions, names)
         index_bytes = _WORD + _BUCKET * (self._data_bytes // _DATA_FOR_A_BUCKET + 1)
         room = self._entry.room_to_grow(index_bytes, self._data_bytes // _DATA_FOR_A_BYTE, needed)
         if room is None or (buckets := (room.index_bytes - _WORD) // _BUCKET) < 1:
