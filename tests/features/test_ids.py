@@ -125,6 +125,7 @@ def test_vocabulary_files_as_they_are_saved(tmp_path, read, start, between, end)
         ("a\nb".encode("utf-16"), "str", "expected UTF-8"),
         (b"a\nb\na\n", "str", "'a' more than once"),
         (b"\n", "str", "is empty"),
+        (b"a\nb\n   \n", "str", "line 3 holds only spaces"),
         (b"a\nb \n", "str", "line 2 begins or ends with a space"),
         (b"a\t3\nb\t2\n", "str", "line 1 holds a tab"),
         (b"word,count\na,3\nb,2\n", "str", "line 2 has a number after"),

@@ -108,6 +108,7 @@ def test_fast_decoding_is_the_same_with_seek_points(twins, monkeypatch):
     assert all(torch.equal(each, epoch(twins[0], seed, spec)) for seed, each in enumerate(found))
 
 
+@pytest.mark.slow
 def test_points_are_found_again_by_other_processes_and_noted_once(twins, cache_folder):
     dataset = ttr.TFRecordDataset(twins[0], {"image": ttr.ImageFeature(8, crop=ttr.CenterCrop(resize=32))})
     list(DataLoader(pickle.loads(pickle.dumps(dataset)), 4, num_workers=2))

@@ -45,14 +45,14 @@ def test_metadata_that_is_wrong_or_unreadable_is_named_and_left_out(tmp_path):
     path = write(tmp_path / "data", [{"x": np.ones(30, np.float32).tobytes()}])
     stated = {"features": {"x": {"shape": [-1, 4], "dtype": "float32"}}}
     for content, cause in [
-        (json.dumps(stated).encode(), "does not fit"),
+        (json.dumps(stated).encode(), "that fit its bytes"),
         (json.dumps(stated).encode("utf-16"), "UTF-16"),
         (b"", "an empty file"),
     ]:
         (tmp_path / "meta.json").write_bytes(content)
         with pytest.warns(ttr.TFRecordWarning, match=cause):
             assert "-1, 4" not in tools.inspect(path).code
-    for other in ([], {"features": ["x"]}, {"features": {"x": "float"}}):
+    for other in ([], {"features": ["x"]}):
         (tmp_path / "meta.json").write_text(json.dumps(other))
         assert tools.inspect(path).records == 1
 

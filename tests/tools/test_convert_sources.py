@@ -168,6 +168,22 @@ def test_float64_is_rounded_unless_that_would_merge_times(tmp_path):
     assert rows(tmp_path / "a.npz", tmp_path / "y", keep_float64=False)[1]["time"] == 1_760_000_000
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [("a.json", b"", "is empty"), ("a.txt", "a,b\n1,2\n".encode("utf-16"), "UTF-16 text")],
+)
+def test_an_empty_or_utf16_file_is_named(tmp_path, name, content, cause):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(ttr.FormatError, match=cause):
+        tools.convert(tmp_path / name, tmp_path / "out")
+
+
+def test_the_prefix_of_written_shards_leads_to_their_glob(tmp_path):
+    ttr.write_dataset([{"id": 1}] * 2, tmp_path / "out", num_shards=2)
+    with pytest.raises(FileNotFoundError, match=r"its shards are .*out-\*"):
+        ttr.TFRecordDataset(tmp_path / "out")
+
+
 TEXT = "id,name\r\n1,é\r\n"
 
 

@@ -119,6 +119,7 @@ _OTHER_KINDS = [
     (rb"\x93NUMPY", "a NumPy array"),
     (rb"\x89HDF", "an HDF5 file"),
     (rb"\x80\x02\}|\x80[\x04\x05]\x95", "a Python pickle"),
+    (rb"\xff\xfe([\t\r\n -~]\0){3}|\xfe\xff(\0[\t\r\n -~]){3}", "UTF-16 text"),
     (rb"[\t\r\n\x20-\x7e\x80-\xf4]{9,}\Z|[\t\r\n\x20-\x7e]{2,}\Z", "text"),
 ]
 

@@ -237,6 +237,8 @@ def _other_layout(text: str, lines: list[str]) -> tuple[int, str] | None:
             return number, "holds a tab, as a table does"
         if line.strip() and line.strip(" ") != line and not has_spaces:
             return number, "begins or ends with a space"
+    if lines and len(lines[-1]) > 1 and lines[-1].isspace() and not has_spaces:
+        return len(lines) - 1, "holds only spaces"
     if len(lines) == 1:
         return (0, "is the only one, and holds commas") if lines[0].count(",") > 1 else None
     for pattern, fault in _LAYOUTS.items():

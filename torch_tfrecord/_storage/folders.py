@@ -76,6 +76,8 @@ def files_at(spec: str, options: StorageOptions) -> Selection:
             )
     if not (files := _without_companions(files)):
         detail = " (only folders, hidden files or sidecars; name a file to read it)" * matches.has_others
+        if not is_url(spec) and glob.glob(f"{glob.escape(path)}-[0-9]*-of-[0-9]*"):
+            detail = f"; its shards are {shown(path)}-*"
         raise FileNotFoundError(f"no data files match {shown(path)}{detail}")
     if _name_of(path) == "*":
         folders = []  # This is how to ask for just the files at the top of a folder.

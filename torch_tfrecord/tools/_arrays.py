@@ -53,15 +53,12 @@ class Arrays:
             # A field whose steps differ in size has their sizes under a key of its own.
             if self._is_one_value(lengths := f"length_{key}"):
                 self.specs[lengths] = RawFeature((-1,), "int32")
-            with suppress(KeyError, TypeError, ValueError):
-                dtype = fields[key]["dtype"].removeprefix("<dtype: ").strip("'>")
-                spec = RawFeature(fields[key]["shape"], dtype)
-                if not self._is_one_value(key):
-                    continue
-                if self._fits(key, spec):
+            if self._is_one_value(key):
+                spec = _stated_spec(fields[key])
+                if spec and self._fits(key, spec):
                     self.specs[key] = spec
                 else:
-                    warn(f"meta.json states {spec._type} for {key!r}, which does not fit its bytes", 4)
+                    warn(f"meta.json states no shape and dtype for {key!r} that fit its bytes", 4)
         return {*fields, *(f"length_{key}" for key in fields)}
 
     def _from_mixer(self, file: File) -> None:
@@ -147,6 +144,14 @@ def _entry_beside(file: File, name: str, entry: str) -> object:
         warn(f"{error}, so it is left out", 5)
         return None
     return content.get(entry) if isinstance(content, dict) else None
+
+
+def _stated_spec(field: object) -> RawFeature | None:
+    match field:
+        case {"shape": list(shape), "dtype": str(dtype)} if all(isinstance(size, int) for size in shape):
+            with suppress(TypeError, ValueError):
+                return RawFeature(shape, dtype.removeprefix("<dtype: ").strip("'>"))
+    return None
 
 
 def _dtypes_of(data: bytes) -> list[str]:

@@ -141,9 +141,7 @@ class Folder:
         file = self._info_file.beside(name) if _stays_inside(name) else None
         if file is None:
             return []
-        with faults_named(file.name):
-            count = int(_label_of(leaf).get("numClasses") or 0)
-        with faults_named(file.name):
+        with faults_named(self._features_name):
             count = int(_label_of(leaf).get("numClasses") or 0)
         names = read_names(file, count or None)
         if count not in (0, len(names)):

@@ -194,6 +194,8 @@ def convert(
 def _identified(source: Paths, options: StorageOptions, limits: Limits, kind: Kind | None) -> Found:
     """A table of text would otherwise be taken for damaged records, or by its size for CIFAR."""
     found = identify(source, options, limits, kind)
+    if found.files and not any(file.size for file in found.files):
+        raise FormatError(f"{found.files[0].name}: the file is empty, so there is nothing to convert")
     if kind is None and found.files and (table := _TEXT_TABLE.search(name := found.files[0].name)):
         head = found.files[0].read(0, 64)
         if b"\0" not in head or table[2] or head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
