@@ -25,7 +25,7 @@ from ._schema.spec import Features
 from ._storage.paths import Paths
 from ._torch.datasets.cifar import CifarBinaryDataset
 from ._torch.datasets.combining import with_shuffled_parts
-from ._torch.datasets.datasets import Pipeline
+from ._torch.datasets.datasets import AnyPipeline
 from ._torch.datasets.tfrecord import TFRecordDataset
 from ._torch.loader.loader import Loader
 
@@ -33,7 +33,7 @@ __all__ = ["CifarDataModule", "TFRecordDataModule"]
 
 _Function = Callable[[Any], object] | None
 _Spec = Features | Sequence[str] | None
-_Dataset = Pipeline[Any, Any, Any]
+_Dataset = AnyPipeline
 _NOT_SAVED = "<not saved in checkpoints>"
 
 

@@ -1,13 +1,13 @@
 """Finds our datasets and loaders inside wrappers: torch's, a framework's or the user's."""
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 if TYPE_CHECKING:
-    from .._torch.datasets.datasets import Pipeline
+    from .._torch.datasets.datasets import AnyPipeline
     from .._torch.loader.loader import Loader
 
-    Part = Pipeline[Any, Any, Any] | Loader
+    Part = AnyPipeline | Loader
 
 _DEPTH = 8
 

@@ -12,12 +12,12 @@ from ..._engine.plan.stages import Map
 from ..._engine.sources.source import Source
 from ..._views.concatenation import Concatenation
 from ..._views.mixture import Mixture
-from .datasets import IterableDataset, MapDataset, Pipeline
+from .datasets import AnyPipeline, IterableDataset, MapDataset, Pipeline
 from .verbs import Sample, Verbs
 
 
 def mix(
-    datasets: Sequence[Pipeline[Any, Any, Any]],
+    datasets: Sequence[AnyPipeline],
     weights: Sequence[float],
     *,
     num_records: int | None = None,
@@ -62,7 +62,7 @@ def mix(
 def concatenate(datasets: Sequence[MapDataset[Sample]]) -> MapDataset[Sample]: ...
 @overload
 def concatenate(datasets: Sequence[Pipeline[Sample, Any, Any]]) -> IterableDataset[Sample]: ...
-def concatenate(datasets: Sequence[Pipeline[Any, Any, Any]]) -> Any:
+def concatenate(datasets: Sequence[AnyPipeline]) -> Any:
     """Several datasets, one after the other. It is map-style if they all are.
 
     A `shuffle` of the result mixes them all. `windows` and `pack` need parts that have one spec.
@@ -99,7 +99,7 @@ def with_shuffled_parts(
     return mixture._iterable(replace(plan, source=source, order=order, is_seeded=is_seeded))
 
 
-def _plans_of(datasets: Sequence[Pipeline[Any, Any, Any]], method: str) -> list[Plan]:
+def _plans_of(datasets: Sequence[AnyPipeline], method: str) -> list[Plan]:
     if isinstance(datasets, Pipeline) or not all(isinstance(dataset, Pipeline) for dataset in datasets):
         raise TypeError(f"{method} takes a list of datasets of torch_tfrecord")
     plans = [dataset._current_plan() for dataset in datasets]
@@ -148,7 +148,7 @@ def _clash(parts: Sequence[Plan], method: str) -> str:
     return next((part.clash for part in parts if part.clash), "")
 
 
-def _following(parts: Sequence[Pipeline[Any, Any, Any]], whole: Any) -> Any:
+def _following(parts: Sequence[AnyPipeline], whole: Any) -> Any:
     """Makes each part's `set_epoch` reach the whole."""
     for part in parts:
         whole._clock.follow(part._clock)

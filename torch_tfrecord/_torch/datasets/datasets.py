@@ -127,6 +127,9 @@ class Pipeline(ViewVerbs[Sample, Same, Changed]):
         return self._plan if isinstance(self, IterableDataset) else self._current_plan()
 
 
+AnyPipeline = Pipeline[Any, Any, Any]
+
+
 class IterableDataset(
     Pipeline[Sample, "IterableDataset[Sample]", "IterableDataset[Any]"],
     torch.utils.data.IterableDataset[Sample],
