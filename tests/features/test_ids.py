@@ -204,3 +204,18 @@ def test_in_a_tfds_sequence(tmp_path):
     ]
     with pytest.raises(ttr.FeatureError, match="expected a key of"):
         ttr.load_tfds(folder, features={"other": ttr.VarLenFeature("str", key="tag")})
+
+
+@pytest.mark.parametrize(
+    "content", ["n01 cat\nn02 dog", "cat,dog", "cat,\ndog", "- cat\n- dog", "b'cat'\nb'dog'"]
+)
+def test_a_vocabulary_whose_lines_hold_more_than_the_values_is_refused(tmp_path, content):
+    def ids(values):
+        spec = {"word": ttr.VocabularyFeature(ttr.FixedLenFeature((), "str"), tmp_path / "words")}
+        path = write(tmp_path / "data", [{"word": value} for value in values])
+        return [int(sample["word"]) for sample in ttr.TFRecordDataset(path, spec)]
+
+    (tmp_path / "words").write_text(content)
+    with pytest.raises(ttr.FormatError, match="line 1 holds more than the entry 'cat'"):
+        ids(["cat", "bird"])
+    assert ids(["cat", content.split("\n")[0]])[1] == 0

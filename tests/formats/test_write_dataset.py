@@ -179,3 +179,27 @@ def test_batches_are_not_taken_for_samples(tmp_path):
         with pytest.raises(ValueError, match="found batches"):
             written(batches, tmp_path)
     assert written(dataset.batch(2), tmp_path, {"id": ttr.VarLenFeature("int64")})[1] == {"id": [2, 3]}
+
+
+def test_an_index_that_would_be_lost_is_refused(tmp_path):
+    pandas = pytest.importorskip("pandas")
+    by_file = pandas.DataFrame({"label": [1, 0]}, index=["cat.jpg", "dog.jpg"])
+    for table in by_file, by_file.rename_axis("label"):
+        with pytest.raises(ValueError, match="reset_index"):
+            ttr.write_dataset(table, tmp_path / "data")
+    for table in by_file.reset_index(drop=True), by_file.set_index("label", drop=False):
+        assert ttr.TFRecordDataset(ttr.write_dataset(table, tmp_path / "data")).num_records == 2
+
+
+def test_batches_inside_a_stock_loader_are_refused(tmp_path):
+    dataset, stock = ttr.from_tensor_slices({"id": np.arange(4)}), torch.utils.data.DataLoader
+    for loader in stock(dataset.batch(2), None), stock(dataset, batch_sampler=[[0, 1], [2, 3]]):
+        with pytest.raises(ValueError, match="found batches"):
+            ttr.write_dataset(loader, tmp_path / "data")
+    assert ttr.TFRecordDataset(ttr.write_dataset(stock(dataset, None), tmp_path / "data")).num_records == 4
+
+
+def test_a_stop_iteration_in_a_mapped_function_publishes_nothing(tmp_path):
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        ttr.write_dataset(map(lambda n: {"id": next(iter([n] * (n != 3)))}, range(9)), tmp_path / "data")  # noqa: C417
+    assert not list(tmp_path.iterdir())

@@ -1,6 +1,5 @@
 import multiprocessing
 import os
-import resource
 import signal
 import threading
 
@@ -113,6 +112,7 @@ def test_a_file_appears_whole_or_not_at_all(tmp_path):
 
 
 def test_a_failed_write_leaves_nothing(tmp_path):
+    resource = pytest.importorskip("resource")
     before, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     writer = ttr.TFRecordWriter(tmp_path / "data")
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, before[1]))

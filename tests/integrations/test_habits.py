@@ -20,6 +20,7 @@ def seen(tmp_path_factory):
     [
         *["own share", "wrapper", "batches", "own files, unsplit", "validation on rank 0"],
         *["peek", "peek at batches", "stock peek", "peek in workers", "many peeks, unshuffled"],
+        "peek in persistent workers",
     ],
 )
 def test_each_record_comes_once(seen, habit):
@@ -37,6 +38,7 @@ def test_other_right_programs_are_not_refused(seen):
     ("habit", "remedy"),
     [
         ("plain loop", "shard(0, 1)"),
+        ("one record each", "shard(0, 1)"),
         ("evaluation", 'remainder="keep"'),
         ("stock evaluation", 'remainder="keep"'),
         ("evaluation in workers", 'remainder="keep"'),
@@ -47,7 +49,11 @@ def test_every_rank_refuses(seen, habit, remedy):
 
 
 @pytest.mark.parametrize(
-    "habit", ["own files", "own seed", "own seed, endless", "own batch size", "many peeks"]
+    "habit",
+    [
+        *["own files", "own seed", "own seed, endless", "own batch size", "many peeks"],
+        *["own seed in workers", "own seed in workers, endless", "many peeks in workers"],
+    ],
 )
 def test_ranks_that_differ_are_found_out(seen, habit):
     assert any("give every rank the same files" in message for message in seen[habit])

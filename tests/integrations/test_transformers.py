@@ -163,6 +163,13 @@ def test_a_mixture_can_change_at_a_checkpoint(numbers, arguments):
     assert len(set(before + after)) == 40 and sum(n >= 50 for n in after) > 10
 
 
+def test_the_sources_of_a_mixture_get_a_shuffle(numbers, arguments):
+    dataset = ttr.TFRecordDataset(numbers, FEATURES)
+    seen = trained(ttr.mix([dataset.take(50), dataset.skip(50)], [1, 1]), arguments(max_steps=6))
+    first = [n for n in seen if n < 50]
+    assert len(set(seen)) == 24 and first != sorted(first)
+
+
 def test_a_stock_checkpoint_needs_ignore_data_skip(numbers, arguments):
     dataset = ttr.TFRecordMapDataset(numbers, FEATURES).map(labelled)
     trained(dataset, arguments(max_steps=3, save_steps=3), transformers.Trainer)

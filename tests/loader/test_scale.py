@@ -4,7 +4,6 @@ import gc
 import multiprocessing
 import os
 import pickle
-import resource
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -14,6 +13,8 @@ from support import ID, ids_of, resources, write, write_ids
 
 import torch_tfrecord as ttr
 from torch_tfrecord._base import buffers
+
+resource = pytest.importorskip("resource")
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Remote files are being downloaded")]
 

@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader
 import torch_tfrecord as ttr
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*fork")]
+pytest.importorskip("posix", reason="only POSIX forks")
 FORK = multiprocessing.get_context("fork")
 
 

@@ -132,3 +132,10 @@ def test_tuples_of_parts_that_list_their_fields_in_other_orders(data):
     first, second = (data.skip(38).with_features(names) for names in (["id", "flag"], ["flag", "id"]))
     whole = ttr.concatenate([first, second]).as_tuple()
     assert [tuple(map(int, sample)) for sample in whole] == [(38, 0), (39, 1)] * 2
+
+
+def test_windows_are_skipped_only_by_whole_records():
+    windows = ttr.from_tensor_slices({"x": np.ones((4, 10))}).windows({"x": [0, 1]})
+    with pytest.raises(ValueError, match="split the records first"):
+        windows.skip(13)
+    assert len(windows.skip(10)) == 30 and len(windows.take(13)) == 13

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+from itertools import islice
 from pathlib import Path
 
 import torch.distributed as dist
@@ -70,6 +71,17 @@ HABITS = {
     "peek in workers": lambda rank: after_peeks(
         DataLoader(data().shuffle().batch(8), None, num_workers=2), rank
     ),
+    "peek in persistent workers": lambda rank: after_peeks(
+        DataLoader(data().shuffle().batch(8), None, num_workers=2, persistent_workers=True), rank
+    ),
+    "own seed in workers": lambda rank: ids(DataLoader(data().shuffle(seed=rank), 8, num_workers=2)),
+    "own seed in workers, endless": lambda rank: ids(
+        islice(DataLoader(data().shuffle(seed=rank).repeat(), 1, num_workers=1), 400)
+    ),
+    "many peeks in workers": lambda rank: after_peeks(
+        DataLoader(data().shuffle(), 8, num_workers=1), 3 * rank
+    ),
+    "one record each": lambda rank: ids(data().take(2)),
     "many peeks": lambda rank: after_peeks(ttr.Loader(data().shuffle(), 8), 3 * rank),
     "many peeks, unshuffled": lambda rank: after_peeks(ttr.Loader(data(), 8), 3 * rank),
     "validation on rank 0": validating_on_rank_0,

@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import pickle
-import resource
 import warnings
 
 import pytest
@@ -142,6 +141,7 @@ def test_a_disk_that_refuses_large_files_does_not_stop_reading(tmp_path, cache):
     dataset = ttr.TFRecordDataset(write_ids(tmp_path / "data", 30, "gzip", noise=1000), ID, cache=cache)
 
     def read():
+        resource = pytest.importorskip("resource")
         resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
         with warnings.catch_warnings(record=True, action="always") as caught:
             assert ids_of(dataset) == ids_of(dataset) == list(range(30))

@@ -204,3 +204,12 @@ def test_a_table_of_text_is_named_with_the_way_to_write_it(tmp_path, name, conte
     (tmp_path / "in" / name).write_bytes(content)
     with pytest.raises(ttr.FormatError, match=r"(CSV|JSONL) text.*write_dataset\(pandas.read_"):
         tools.convert(tmp_path / "in" / ("" if is_folder else name), tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    "splits", [("train/images", "val/images"), ("seg_train/seg_train", "seg_test/seg_test")]
+)
+def test_splits_that_are_named_a_level_higher_number_their_classes_alike(tmp_path, splits):
+    names = [f"{split}/{name}/0.png" for split, own in zip(splits, ["abc", "ac"]) for name in own]
+    source = photos(tmp_path / "in", *names)
+    assert labels(source / splits[1], tmp_path / "out" / "x") == {"a": 0, "c": 2}

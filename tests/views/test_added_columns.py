@@ -2,11 +2,12 @@
 
 import pickle
 import shutil
+from itertools import islice
 
 import numpy as np
 import pytest
 import torch
-from support import ID, ids_of, plain
+from support import ID, ids_of, plain, write
 from view_support import documents_of, samples, write_shards
 
 import torch_tfrecord as ttr
@@ -228,3 +229,73 @@ def test_the_data_module_holds_out_whole_groups(tmp_path):
     assert not {n % 20 for n in train} & {n % 20 for n in validation}
     with pytest.raises(ValueError, match="fraction"):
         TFRecordDataModule(tmp_path, ID, val_size=30, split_by="patient")
+
+
+def patients(count=2000):
+    return ttr.from_tensor_slices({"id": np.arange(count), "patient": np.arange(count) // 2})
+
+
+def test_a_second_split_by_the_same_field_has_its_own_fractions(tmp_path):
+    rest, _ = patients().split([0.9, 0.1], by="patient")
+    for whole in rest, ttr.concatenate([rest]), rest.cache(tmp_path / "cache"):
+        train, validation = whole.split([0.9, 0.1], by="patient")
+        assert 0.07 < len(validation) / len(whole) < 0.13
+        assert not set(train.column("patient")) & set(validation.column("patient"))
+
+
+def test_a_split_by_a_field_that_a_map_may_have_changed_is_refused():
+    with pytest.raises(ValueError, match="call split before map"):
+        patients().map(dict).split([0.5, 0.5], by="patient")
+    expected = len(patients().split([0.5, 0.5], by="patient")[0])
+    computed = patients().with_columns(patients().map(lambda sample: {"double": 2 * sample["id"]}))
+    for innocent in patients().as_tuple(), computed:
+        assert len(innocent.split([0.5, 0.5], by="patient")[0]) == expected
+
+
+def test_a_group_may_be_a_list_of_one_string(tmp_path):
+    path = write(tmp_path / "data", [{"name": f"p{n % 20}"} for n in range(60)])
+    datasets = (
+        ttr.TFRecordMapDataset(path, {"name": ttr.FixedLenFeature(shape, "str")}) for shape in [(), (1,)]
+    )
+    assert len({len(each.split([0.5, 0.5], by="name")[0]) for each in datasets}) == 1
+
+
+def test_floats_that_float32_would_merge_are_refused():
+    dates = [20240101.0, 20240102.0]
+    with pytest.raises(ValueError, match=r"np.array\(values\)"):
+        patients(2).with_columns({"date": dates})
+    assert patients(2).with_columns({"date": np.array(dates)}).column("date").tolist() == dates
+
+
+def test_a_narrower_column_keeps_the_padding(tmp_path):
+    path = write(tmp_path / "data", [{"x": [1]}, {"x": [1, 2]}])
+    dataset = ttr.TFRecordDataset(path, {"x": ttr.VarLenFeature("int64", pad=-1)})
+    (batch,) = dataset.with_columns({"x": [np.int32([3, 4]), np.int32([5])]}).batch(2)
+    assert batch["x"].tolist() == [[3, 4], [5, -1]]
+
+
+def test_added_boxes_beside_a_flip_are_refused(tmp_path):
+    path = write(tmp_path / "data", [{"image": bytes(48)}])
+    columns = {"boxes": np.ones((1, 4), np.float32), "score": [0.5]}
+
+    def opened(**options):
+        return ttr.TFRecordDataset(path, {"image": ttr.RawImageFeature((4, 4, 3), **options)})
+
+    with pytest.raises(ValueError, match="unmoved="):
+        opened(flip=True).with_columns(columns)
+    for innocent in opened(), opened(flip=True, unmoved=["boxes"]):
+        assert set(next(iter(innocent.with_columns(columns)))) == {"image", "boxes", "score"}
+
+
+def test_a_source_with_new_values_goes_on_in_a_changed_mixture():
+    def loader(weight):
+        halves = patients(40).split([0.5, 0.5])
+        parts = [half.with_columns({"weight": np.full(20, weight)}).shuffle(seed=0) for half in halves]
+        return ttr.Loader(ttr.mix(parts, [1, 1], seed=0).repeat(), 4)
+
+    first, second = loader(1.0), loader(2.0)
+    seen = ids_of(islice(first, 3))
+    with pytest.raises(ValueError, match="strict=False"):
+        second.load_state_dict(first.state_dict())
+    second.load_state_dict(first.state_dict(), strict=False)
+    assert len(set(seen + ids_of(islice(second, 3)))) == 24

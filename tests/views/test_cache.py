@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import ID, ids_of, write_ids
+from support import ID, ids_of, write, write_ids
 from view_support import TOKENS, samples, write_shards
 
 import torch_tfrecord as ttr
@@ -393,5 +393,60 @@ def test_two_processes_into_a_bucket(tmp_path, make_store):
     found = samples(cache())
     other.join(60)
     assert other.exitcode == 0 and found == samples(pipeline.cache(tmp_path / "local")) == samples(cache())
-    with pytest.raises(ValueError, match="function has changed"):
+    with pytest.raises(ValueError, match="other functions"):
         pipeline.map(lambda batch: {}).cache(f"{store.url}/tokens", storage_options=store.options)
+
+
+def test_a_stage_that_touches_few_records_is_noticed(tmp_path):
+    dataset = numbers(tmp_path / "data")
+    dataset.cache(tmp_path / "cache")
+    with pytest.raises(ValueError, match="other functions"):
+        dataset.filter(lambda sample: sample["id"] != 8).cache(tmp_path / "cache")
+
+
+def test_samples_of_one_record_are_split_only_by_a_field(tmp_path):
+    dataset = ttr.from_tensor_slices({"id": np.arange(30), "x": np.ones((30, 4))})
+    several = dataset.windows({"x": [0, 1]}), dataset.flat_map(lambda sample: [sample] * 2)
+    for number, each in enumerate(several):
+        for _ in "computed", "opened":
+            with pytest.raises(ValueError, match="by="):
+                (cached := each.cache(tmp_path / str(number))).split([0.5, 0.5])
+        train, validation = cached.split([0.5, 0.5], by="id")
+        assert not set(train.column("id")) & set(validation.column("id"))
+    assert len(dataset.map(dict).cache(tmp_path / "one each").split([0.5, 0.5])[0]) == 15
+
+
+@pytest.mark.parametrize(
+    "compute",
+    [
+        lambda dataset: dataset,
+        lambda dataset: dataset.map(lambda sample: {"x": sample["x"].int()}),
+        lambda dataset: dataset.batch(1),
+    ],
+    ids=["as stored", "another dtype", "already padded"],
+)
+def test_padding_and_its_mask_survive(tmp_path, compute):
+    path = write(tmp_path / "data", [{"x": [1, 2]}, {"x": [3, 4, 5, 6]}])
+    spec = {"x": ttr.VarLenFeature("int64", shape=(2,), pad=ttr.Pad(-1, mask="is_real"))}
+    (batch,) = compute(ttr.TFRecordDataset(path, spec)).cache(tmp_path / "cache").batch(2)
+    assert batch["x"].tolist() == [[[1, 2], [-1, -1]], [[3, 4], [5, 6]]]
+    assert batch["is_real"].tolist() == [[True, False], [True, True]]
+
+
+def test_batches_of_nhwc_images_are_not_taken_for_chw(tmp_path):
+    path = write(tmp_path / "data", [{"image": bytes(8 * 6 * 3)}] * 4)
+    dataset = ttr.TFRecordDataset(path, {"image": ttr.RawImageFeature((8, 6, 3))})
+    cached = dataset.batch(2, collate_fn=ttr.collate_nhwc).cache(tmp_path / "cache")
+    assert next(iter(cached.batch(2)))["image"].shape == (2, 8, 6, 3)
+    with pytest.raises(ValueError, match="must be CHW"):
+        next(iter(cached.batch(2, collate_fn=ttr.collate_nhwc)))
+
+
+def test_narrow_tokens_mix_with_wide_ones(tmp_path):
+    wide = texts(tmp_path / "data").batch(50).map(tokenise).cache(tmp_path / "wide")
+    narrow = wide.cache(tmp_path / "narrow", {"tokens": ttr.RawFeature((-1,), "uint16")})
+    mixture = ttr.mix([each.pack({"tokens": 16}) for each in (wide, narrow)], [1, 1], seed=0)
+    assert {batch["tokens"].dtype for batch in mixture.batch(2)} == {torch.int64}
+    assert {batch["tokens"].values.dtype for batch in ttr.concatenate([narrow, wide]).batch(7)} == {
+        torch.int64
+    }

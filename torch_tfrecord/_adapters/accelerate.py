@@ -3,7 +3,7 @@
 Accelerate has no hook for data, so its loaders are found on the call stack.
 """
 
-from typing import Any
+from torch.utils.data import DataLoader
 
 from .._engine.plan.plan import Plan
 from .ranks import accelerate_loader, group_shard
@@ -43,7 +43,7 @@ def refuse_losses(plan: Plan) -> None:
         )
 
 
-def _has_early_short_batches(plan: Plan, loader: Any) -> bool:
+def _has_early_short_batches(plan: Plan, loader: DataLoader[object]) -> bool:
     if loader.batch_size is None:
         return plan.has_early_short_batches(loader.num_workers)
     return loader.num_workers > 1 and not plan.is_endless and not loader.drop_last

@@ -120,6 +120,16 @@ def rank_that_differs(digest: int, topic: str = "passes", neighbours: Sequence[i
     return None
 
 
+def require_same_pass(digest: int, neighbours: Sequence[int]) -> None:
+    if (other := rank_that_differs(digest, neighbours=neighbours)) is not None:
+        raise ValueError(
+            f"this rank and rank {other} each read a share of other data, or of another order of it, so "
+            "records are lost. Datasets split themselves over ranks: give every rank the same files, "
+            "batch size and seed, as in shuffle(seed=0), and call set_epoch(epoch) if ranks make "
+            "different passes. For data that is this rank's alone, use dataset.shard(0, 1)"
+        )
+
+
 @contextmanager
 def whole_datasets() -> Iterator[None]:
     """Within it, and in the workers that start there, only a dataset that had `shard` called is split."""
@@ -147,7 +157,7 @@ class AutomaticShard:
         self._of_parent, self._is_under_accelerate, self._is_whole = Shard(), False, False
         self._refusal = ""
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         # A spawned worker has no process group, and would take itself for rank 0 of 1. A Trainer that is
         # spawning its ranks has no data rank yet.
         shard = self.of_process() if worker_launch() else group_shard() or Shard()

@@ -1,11 +1,12 @@
 """What a stock DataLoader never tells a dataset: how it batches, and which pass a worker is in."""
 
 import secrets
+import weakref
 from collections.abc import Callable
 from itertools import count
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from torch.utils.data import _DatasetKind, default_collate
+from torch.utils.data import DataLoader, _DatasetKind, default_collate
 from torch.utils.data._utils.fetch import _BaseDatasetFetcher
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
@@ -44,6 +45,32 @@ def worker_launch() -> int:
         for listener in launch_listeners:
             listener(names["self"], launch)
     return attributes["_torch_tfrecord_launch"]
+
+
+def watch_passes(
+    iterator: _BaseDataLoaderIter, on_reset: Callable[[], None], on_progress: Callable[[], None], step: int
+) -> None:
+    """Has a DataLoader's iterator report each later pass, and when a pass reaches `step` or ends sooner."""
+    kind, own = type(iterator), weakref.ref(iterator)  # A cycle would keep its workers alive.
+
+    def reset(loader: DataLoader[object], first_iter: bool = False) -> None:
+        if not first_iter:
+            on_reset()
+        kind._reset(cast(_BaseDataLoaderIter, own()), loader, first_iter)
+
+    def next_data() -> object:
+        iterator = cast(_BaseDataLoaderIter, own())
+        try:
+            batch: object = kind._next_data(iterator)
+        except StopIteration:
+            if iterator._num_yielded < step:
+                on_progress()
+            raise
+        if iterator._num_yielded + 1 == step:
+            on_progress()
+        return batch
+
+    vars(iterator).update(_reset=reset, _next_data=next_data)
 
 
 def passes_of_worker() -> int:

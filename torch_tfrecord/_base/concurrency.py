@@ -64,7 +64,9 @@ class Pool(Executor):
         self._is_closed = self._was_waited_for = self._is_inherited = False
         _pools.add(self)
 
-    def submit(self, function: Callable[..., _Result], /, *arguments: Any, **named: Any) -> Future[_Result]:
+    def submit(
+        self, function: Callable[..., _Result], /, *arguments: object, **named: Any
+    ) -> Future[_Result]:
         future = _Future()
 
         def run(_: None) -> _Result | None:
@@ -85,7 +87,9 @@ class Pool(Executor):
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self.close()
 
-    def _put(self, function: Callable[[Any], Any], item: Any, deliver: Callable[[_Outcome], None]) -> None:
+    def _put(
+        self, function: Callable[[Any], object], item: object, deliver: Callable[[_Outcome], None]
+    ) -> None:
         self._jobs.put((function, item, deliver))
         self._check_open()  # Afterwards, since a job that is queued behind a `close` never gets a thread.
         if len(self._threads) < self._size:

@@ -53,11 +53,11 @@ class Picklable:
 
     __slots__ = ()
 
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in _parameters(type(self))}  # type: ignore[arg-type]
 
     @classmethod
-    def _upgraded(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+    def _upgraded(cls, arguments: dict[str, object]) -> dict[str, Any]:
         """Pickled arguments, changed where this release needs others for the same meaning."""
         return arguments
 
@@ -66,7 +66,7 @@ class Picklable:
             return super().__reduce_ex__(protocol)
         return rebuild, (type(self).__name__, self._arguments())
 
-    def __setstate__(self, state: Any) -> None:
+    def __setstate__(self, state: object) -> None:
         """For subclasses, and for the first release, which pickled attributes."""
         for values in state if isinstance(state, tuple) else (state,):  # Slots come second in a pair.
             for name, value in (values or {}).items():

@@ -12,7 +12,7 @@ from .._base.faults import Location, RowFault, warn
 from .._base.pickling import Picklable
 from .._schema.columns import Columns, Groups
 from .._schema.dtypes import dtype_name
-from .._schema.field_type import FieldType, Pad, Schema, as_pad
+from .._schema.field_type import FieldType, Pad, Schema, as_pad, looks_interleaved
 from ..errors import FeatureError
 from .gathering import gather, holds
 from .pixels import UNCHANGED, PixelFormat
@@ -183,7 +183,7 @@ class Collate(Picklable):
             formats |= dict.fromkeys(_masks_among({path: found[path] for path in chosen}), only_layout)
         return formats
 
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> dict[str, object]:
         arguments = {**self._format._arguments(), "images": self._images, "pad": self._pads or None}
         if arguments.pop("channels_last"):
             arguments["memory_format"] = "channels_last"  # torch.save cannot pickle a memory_format.
@@ -254,7 +254,7 @@ def _image_fields(found: Fields) -> list[Path]:
             "name the image fields with Collate(images=...)"
         )
     shape = shapes[chosen[0]]
-    if _looks_interleaved(shape) or (len(shape) > 3 and shape[-3] > 4):
+    if looks_interleaved(shape) or (len(shape) > 3 and shape[-3] > 4):
         raise ValueError(
             f"sample images must be CHW, but {_name(chosen[0])!r} has the shape {shape}; "
             "permute it, or confirm that it is CHW with Collate(images=...)"
@@ -300,13 +300,9 @@ def _first_shape(column: Gathered) -> tuple[int, ...]:
     return _first_shape(first) if isinstance(first, list) else tuple(getattr(first, "shape", ()))
 
 
-def _looks_interleaved(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 3 and shape[0] > 4 and shape[2] in (1, 3, 4)
-
-
 def _warn_of_interleaved(schema: Schema) -> None:
     for field in schema.values() if type(schema) is dict else schema if type(schema) is tuple else [schema]:
-        if type(field) is FieldType and _looks_interleaved(field.shape or ()) and not field.is_image:
+        if type(field) is FieldType and looks_interleaved(field.shape or ()) and not field.is_image:
             warn(
                 f"a field of the shape {field.shape} looks like an HWC image, and stays so in this NCHW "
                 "batch; make it CHW, or pass Collate(images=()) if it is no image"

@@ -190,7 +190,7 @@ def _shape_at(sample: object, path: Path) -> tuple[int, ...] | None:
     return getattr(_at(sample, path), "shape", None)
 
 
-def _at(tree: Any, path: Path) -> object:
+def _at(tree: object, path: Path) -> object:
     """None if the field is not there."""
     try:
         for name in path:

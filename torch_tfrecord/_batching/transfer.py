@@ -30,7 +30,7 @@ def for_sending(batch: object) -> object:
     return map_leaves(_marked, batch)
 
 
-def _marked(leaf: Any) -> Any:
+def _marked(leaf: object) -> Any:
     if type(leaf) is Ragged:
         return Ragged(_marked(leaf.values), _marked(leaf.offsets))
     return leaf.as_subclass(_Small) if type(leaf) is torch.Tensor and _fits(leaf) else leaf

@@ -10,7 +10,7 @@ def rebuilt(like: tuple, items: list) -> tuple:
     return type(like)(*items) if hasattr(like, "_fields") else tuple(items)
 
 
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+def map_leaves(function: Callable[[Any], object], tree: Any) -> Any:
     if isinstance(tree, dict):
         return {name: map_leaves(function, child) for name, child in tree.items()}
     if isinstance(tree, tuple):
@@ -18,7 +18,7 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     return function(tree)
 
 
-def leaf_paths(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+def leaf_paths(tree: object, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     """In the order that `map_leaves` visits them."""
     if isinstance(tree, dict | tuple):
         for name, child in tree.items() if isinstance(tree, dict) else enumerate(tree):

@@ -44,7 +44,7 @@ class SharedInts:
                 self.array[:] = values
         return self.array, self._block
 
-    def __getstate__(self) -> tuple[Any, ...]:
+    def __getstate__(self) -> tuple[object, ...]:
         if context.get_spawning_popen() and (launch := SharedInts.find_launch()):
             return self._shared()[1], self.array.dtype, len(self.array), launch
         return (self.array.copy(),)

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import IO
 
 import numpy as np
 from isal import igzip
@@ -203,7 +203,7 @@ def _archive_members(file: File, train: bool, limits: Limits) -> dict[str, File]
     }
     members: dict[str, File] = {}
     limits.check("inflated_bytes", file.size, f"{file.name}: the archive's size")
-    stream: Any = io.BytesIO(file.read_all())
+    stream: IO[bytes] = io.BytesIO(file.read_all())
     stream = igzip.open(stream) if is_gzip else stream
     try:
         with tarfile.open(fileobj=stream, mode="r:") as archive:

@@ -81,7 +81,7 @@ def _buckets_of(shortfalls: np.ndarray, longest: int, limits: BatchLimits) -> It
 
 
 class Buckets(Batches):
-    def __init__(self, arrays: Any, seed: int | None, is_windowed: bool, released: Any = None) -> None:
+    def __init__(self, arrays: Any, seed: int | None, is_windowed: bool, released: object = None) -> None:
         """`arrays` are those of `sort_into_buckets`. Without a seed, a group's longest records come first.
 
         `released` are the arrays of release 0.2.0, where those were others.
@@ -142,7 +142,7 @@ class Buckets(Batches):
         digest.update(self._arrays["members"].take(sample).astype("<i8").tobytes())
         return digest.hexdigest()
 
-    def signature(self) -> Any:
+    def signature(self) -> object:
         return "buckets", self._seed, self._digest
 
     def reseeded(self, seed: int) -> "Buckets":

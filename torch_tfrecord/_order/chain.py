@@ -41,7 +41,7 @@ class Chain(Stage):
             self.inputs(positions, epoch, draws)
         return draws
 
-    def signature(self) -> tuple[Any, ...]:
+    def signature(self) -> tuple[object, ...]:
         return "chain", [order.signature() for order in self._orders]
 
     def seeded(self, seed: int) -> "Chain":

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -65,7 +65,7 @@ class Draws(Stage):
         other.places, other._first_pass, other._recent = places, first_pass, {}
         return other
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_recent": {}}
 
     def inputs(self, positions: np.ndarray, epoch: int) -> np.ndarray:
@@ -120,7 +120,7 @@ class Draws(Stage):
             draws -= counts[-1]
         return np.array(counts, np.int64)
 
-    def signature(self) -> tuple[Any, ...]:
+    def signature(self) -> tuple[object, ...]:
         return "mix", self.size, self.seed, self._weights
 
     def reseeded(self, seed: int) -> "Draws":

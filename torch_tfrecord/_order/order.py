@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -80,5 +79,5 @@ class Order:
             cuts = None  # An earlier shuffle must be the same for `take(n)` as for `skip(n)`.
         return positions
 
-    def signature(self) -> list[Any]:
+    def signature(self) -> list[object]:
         return [self.count, *(stage.signature() for stage in self.stages)]

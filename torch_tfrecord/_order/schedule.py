@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -68,7 +68,7 @@ class Cursor(NamedTuple):
     round: int = 0
     history: tuple[tuple[Layout, int], ...] = ()
     """Each layout used in this round, and the steps taken on it."""
-    marks: tuple[Any, ...] = ()
+    marks: tuple[object, ...] = ()
     """After a filter, which has no steps to count: how far each of this rank's workers has come."""
     turn: int = 0
     """With `marks`, the worker whose item is next."""

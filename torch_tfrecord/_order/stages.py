@@ -9,7 +9,6 @@ import hashlib
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -48,7 +47,7 @@ class Stage(ABC):
     def inputs(self, positions: np.ndarray, epoch: int) -> np.ndarray: ...
 
     @abstractmethod
-    def signature(self) -> tuple[Any, ...]:
+    def signature(self) -> tuple[object, ...]:
         """Equal for stages that give the same order."""
 
     def boundaries(self, before: np.ndarray) -> np.ndarray | None:
@@ -79,7 +78,7 @@ class Ranges(Stage):
     def inputs(self, positions: np.ndarray, epoch: int) -> np.ndarray:
         return self._runs[positions]
 
-    def signature(self) -> tuple[Any, ...]:
+    def signature(self) -> tuple[object, ...]:
         return "ranges", self._runs.starts.tolist(), self._runs.stops.tolist()
 
     @property
@@ -120,7 +119,7 @@ class Pick(Stage):
         ranks = self._ranks if isinstance(self._ranks, int) else self._ranks[positions].astype(np.int64)
         return (ranks << 32) + (0 if self._repeats is None else self._repeats[positions].astype(np.int64))
 
-    def signature(self) -> tuple[Any, ...]:
+    def signature(self) -> tuple[object, ...]:
         return "pick", hashlib.blake2b(self.indices.astype("<i8").tobytes(), digest_size=16).hexdigest()
 
     def boundaries(self, before: np.ndarray) -> np.ndarray | None:
@@ -137,7 +136,7 @@ class Part(Stage):
     seed: int
     in_file_order: bool
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_sorted"}
 
     @cached_property
@@ -150,7 +149,7 @@ class Part(Stage):
     def inputs(self, positions: np.ndarray, epoch: int) -> np.ndarray:
         return self._sorted.indices[positions] if self.in_file_order else self._members(positions)
 
-    def signature(self) -> tuple[Any, ...]:
+    def signature(self) -> tuple[object, ...]:
         return "part", self.start, self.size, self.seed, self.in_file_order
 
     def boundaries(self, before: np.ndarray) -> np.ndarray | None:
@@ -165,7 +164,7 @@ class FullShuffle(Stage):
     def inputs(self, positions: np.ndarray, epoch: int) -> np.ndarray:
         return permute(positions, self.size, key_of("shuffle", self.seed, epoch))
 
-    def signature(self) -> tuple[Any, ...]:
+    def signature(self) -> tuple[object, ...]:
         return "shuffle", self.seed
 
     def reseeded(self, seed: int) -> "FullShuffle":
@@ -225,7 +224,7 @@ class WindowShuffle(Stage):
             self._latest = latest = (epoch, readers), Intervals(blocks[order], blocks[order + 1])
         return latest[1][(positions + turn) % self.size]
 
-    def signature(self) -> tuple[Any, ...]:
+    def signature(self) -> tuple[object, ...]:
         return "window", self.seed, self.window, Pick(np.atleast_1d(self._blocks)).signature()
 
     def reseeded(self, seed: int) -> "WindowShuffle":

@@ -30,7 +30,7 @@ class Batches(ABC):
         """For each `i`, the record at row `rows[i]` of batch `numbers[i]`. `Order.ids` describes `draws`."""
 
     @abstractmethod
-    def signature(self) -> Any:
+    def signature(self) -> object:
         """Plain values that are equal for the same batches."""
 
     def released(self) -> "Batches":
@@ -57,7 +57,7 @@ class ListedBatches(Batches):
     ) -> np.ndarray:
         return self._order.ids(self._offsets[numbers] + rows, pass_number, None, draws)
 
-    def signature(self) -> Any:
+    def signature(self) -> object:
         return self._order.signature(), Pick(self._offsets).signature()
 
 

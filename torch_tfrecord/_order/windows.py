@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -107,7 +107,7 @@ class PerRecord(Stage):
         is_again = (2 * draws + 1) * sizes // (2 * self.count) == (2 * draws - 1) * sizes // (2 * self.count)
         return draws * is_again
 
-    def signature(self) -> tuple[Any, ...]:
+    def signature(self) -> tuple[object, ...]:
         return "per record", self.count, self.is_random, self.seed
 
     def boundaries(self, before: np.ndarray) -> np.ndarray:

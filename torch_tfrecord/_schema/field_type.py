@@ -15,6 +15,9 @@ from .dtypes import TEXT, TORCH_ONLY
 Role = Literal["values", "image", "mask", "image or mask", "coordinates", "unknown"]
 """An "image or mask" has one channel and is named like labels. No spec describes an "unknown" field."""
 
+_WIDE_INTEGERS, _WIDE_FLOATS = ("int16", "uint16", "int32", "uint32", "int64"), ("float32", "float64")
+WIDENED = (*_WIDE_INTEGERS, *_WIDE_FLOATS)
+"""The dtypes that narrower numbers may take where datasets are joined."""
 _OBJECTS = (*TEXT, "object", "PIL image")
 
 
@@ -159,6 +162,16 @@ class FieldType:
         """Whether this sequence, or one inside it, is padded."""
         return self.pad is not None or (self.item is not None and self.item.has_pad)
 
+    def pad_for(self, dtype: str | None) -> Pad | None:
+        """This field's pad, if values of that dtype which replace its own can be filled with it."""
+        if self.pad is None or dtype == self.dtype:
+            return self.pad
+        try:
+            with np.errstate(all="raise"):
+                return self.pad if np.array(self.pad.value, dtype) == self.pad.value else None
+        except (TypeError, ValueError, ArithmeticError):
+            return None
+
     def sequence(self, pad: Padding = None, length: int = -1) -> "FieldType":
         """A ragged sequence of these."""
         shape = None if self.shape is None else (length, *self.shape)
@@ -175,12 +188,17 @@ class FieldType:
         return f"{self.dtype or 'tensor'}[{sizes}]" if sizes else self.dtype or "tensor"
 
 
+def looks_interleaved(shape: tuple[int, ...]) -> bool:
+    """Whether it is much more likely that of an HWC image than of a CHW one."""
+    return len(shape) == 3 and shape[0] > 4 and shape[2] in (1, 3, 4)
+
+
 Schema = Any
 """A `FieldType`, or a dict or tuple of `Schema`s: the structure of a sample, and of its columns."""
 
 
 def merged(schemas: Sequence[Schema | None]) -> Schema | None:
-    """The schema of datasets that are joined. None if their fields differ in more than sizes."""
+    """The schema of datasets that are joined. None if their fields differ in more than sizes and widths."""
     first = schemas[0]
     if any(type(schema) is not type(first) for schema in schemas) or first is None:
         return None
@@ -207,7 +225,8 @@ def _merged_types(types: Sequence[FieldType]) -> FieldType | None:
         )
     if all(each == first for each in types):
         return first
-    if len({(each.dtype, each.role, each.shape is None, each.rank) for each in types}) > 1:
+    dtype = _common_dtype(types)
+    if dtype == "" or len({(each.role, each.shape is None, each.rank) for each in types}) > 1:
         return None
     forms = {each.form for each in types}
     if "ragged" in forms:
@@ -216,4 +235,13 @@ def _merged_types(types: Sequence[FieldType]) -> FieldType | None:
         return item.sequence(next(iter(pads.values()), None)) if item and len(pads) <= 1 else None
     sizes = zip(*(each.shape or () for each in types))
     shape = first.shape and tuple(own[0] if len(set(own)) == 1 else -1 for own in sizes)
-    return FieldType(first.dtype, shape, first.role, "list" if "list" in forms else None)
+    return FieldType(dtype, shape, first.role, "list" if "list" in forms else None)
+
+
+def _common_dtype(types: Sequence[FieldType]) -> str | None:
+    """The one that holds every value of integers of several widths, or of floats. "" if there is none."""
+    dtypes = {each.dtype for each in types}
+    if len(dtypes) == 1:
+        return types[0].dtype
+    is_one_kind = dtypes <= {"int8", "uint8", *_WIDE_INTEGERS} or dtypes <= {"float16", *_WIDE_FLOATS}
+    return np.result_type(*dtypes).name if is_one_kind and types[0].role == "values" else ""

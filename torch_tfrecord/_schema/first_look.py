@@ -18,6 +18,7 @@ from .._media.audio import header_of
 from .._order.permutation import permute
 from ..errors import FeatureError, FormatError, TFRecordError
 from .audio_spec import AudioFeature
+from .id_specs import VocabularyFeature
 from .infer import sound_payloads
 from .mask_spec import MaskFeature
 from .parser import SlotReader
@@ -58,6 +59,9 @@ def first_payloads_of(container: Container, count: int) -> list[bytes]:
 
 def _settled_spec(spec: Spec, name: str, first_payloads: Callable[[int], list[bytes]]) -> Spec:
     item = spec._item if isinstance(spec, Spec) else None
+    if isinstance(spec, VocabularyFeature) and spec._doubtful_file:
+        found = (_strings(spec, name, payload) or [] for payload in first_payloads(_RECORDS_OF_A_BATCH))
+        spec._require_match([bytes(value) for values in found for value in values])
     if isinstance(item, AudioFeature) and item.sample_rate is None:
         rates: Counter[int] = Counter()
         for payload in first_payloads(_FIRST_RECORDS):

@@ -25,6 +25,7 @@ from .lookup import UNKNOWN, Lookup
 from .slots import Context, Parsed, Slot
 from .spec import Plain, Spec, Wrapper
 
+_SEPARATORS = re.compile(rb"[ ,;:|'\"]+")
 _LAYOUTS = {
     r"(?P<entry>.+?)[ ,;:]+-?[\d.]+": "has a number after its entry, as all the others do",
     r"\d+[ ,;:]+(?P<entry>\D.*)": "has a number before its entry, as all the others do",
@@ -171,6 +172,8 @@ class VocabularyFeature(_Ids):
     _: KW_ONLY
     oov_buckets: int = 1
     pad: Padding = None
+    _doubtful_file = ""
+    """The name of its file, if every line has a separator and so may hold more than an entry."""
 
     def __post_init__(self) -> None:
         self._set(oov_buckets=operator.index(self.oov_buckets))
@@ -189,6 +192,20 @@ class VocabularyFeature(_Ids):
             raise ValueError(f"{source} holds {entries[first]!r} more than once{where}")
         self._set(vocabulary=tuple(entries))
         self._use(words, self.oov_buckets)
+        self._set(
+            _doubtful_file=source if is_file and all(map(_SEPARATORS.search, words[:-1] or words)) else ""
+        )
+
+    def _require_match(self, values: list[bytes]) -> None:
+        """Refuses a file whose lines are none of these stored values, but hold one among other words."""
+        words, found = self._lookup.words, set(values)
+        for number, word in enumerate(words if found.isdisjoint(words) else (), 1):
+            if inner := found.intersection(filter(None, _SEPARATORS.split(word))):
+                raise FormatError(
+                    f"{self._doubtful_file}: line {number} holds more than the entry "
+                    f"{min(inner).decode()!r}, so the records' values would all be unknown; keep one entry a "
+                    "line and nothing else, or pass a list if the entries are meant so"
+                )
 
 
 def _listed(vocabulary: Any) -> list:

@@ -137,7 +137,7 @@ def serialize(features: dict[str, Any], lists: dict[str, Any] | None) -> bytes:
     return record.SerializeToString()
 
 
-def _fill(feature: Message, value: Any) -> None:
+def _fill(feature: Message, value: object) -> None:
     feature.SetInParent()
     if isinstance(value, np.ndarray):
         target = feature.int64_list if value.dtype == np.int64 else feature.float_list

@@ -139,6 +139,8 @@ class Follower(Spec):
         return context.scene.geometry_for(context.levels)
 
 
+FeatureChoice = Mapping[str, Any] | Sequence[str] | None
+"""What `features=` takes: specs, the names to infer specs for, or None to infer them all."""
 Features = Mapping[str, Any]
 """Names to specs, or to `Features` whose keys in the file are joined by slashes."""
 

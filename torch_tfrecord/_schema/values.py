@@ -261,7 +261,7 @@ def _from_numpy(value: object, of_image: Callable[["Image"], object]) -> np.ndar
     return array
 
 
-def _from_tensor(tensor: Any) -> np.ndarray:
+def _from_tensor(tensor: object) -> np.ndarray:
     if type(tensor).__name__ == "MaskedTensor":
         raise FeatureError("expected a plain tensor, found a masked one; write value.to_tensor(...)")
     try:

@@ -4,6 +4,7 @@ import json
 import operator
 import os
 import pickle
+import posixpath
 import re
 import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
@@ -21,13 +22,14 @@ from crc32c import crc32c
 from .._adapters.ranks import group_shard
 from .._base.concurrency import Pool
 from .._batching.trees import leaf_paths
+from .._engine.plan.distinct import holds_a_record_twice
 from .._engine.plan.plan import Plan
-from .._engine.plan.stages import AsTuple, Batching, FlatMap, Map, Repeat, Skip, Take
+from .._engine.plan.stages import AsTuple, FlatMap, Map
 from .._engine.sources.arrays import ArraySource
-from .._engine.sources.source import Source
 from .._engine.sources.stored import StoredSource
 from .._order.shard import Shard
 from .._schema.columns import nested
+from .._schema.field_type import FieldType
 from .._schema.spec import Features, Spec, leaves
 from .._storage.array_cache import Table
 from .._storage.array_file import Arrays
@@ -58,6 +60,8 @@ class Receipt(TypedDict):
     pipeline: str
     file_versions: str
     file_contents: str
+    has_repeats: bool
+    """Whether a source record is in several of the samples that the pipeline began with."""
     is_tuple: bool
     paths: list[Path]
     types: dict[str, ValueType]
@@ -92,7 +96,12 @@ def cached(
     )
     if len(dataset) != (count := sum(receipt["shards"].values())):
         raise folder.refusal(f"has {len(dataset):,} records where its receipt says {count:,}")
-    return dataset._plan.then(AsTuple(())) if receipt["is_tuple"] else dataset._plan
+    result = replace(
+        dataset._plan,
+        has_repeats=receipt["has_repeats"] or count > plan.order.size,
+        group_splits=max(each.group_splits for each in plan.with_inner_plans()),
+    )
+    return result.then(AsTuple(())) if receipt["is_tuple"] else result
 
 
 @dataclass(frozen=True)
@@ -122,6 +131,12 @@ class _Folder:
         before_map = tuple(takewhile(lambda stage: not isinstance(stage, Map | FlatMap), self.plan.stages))
         schema = replace(self.plan, stages=before_map).schema
         like = {"/".join(map(str, path)): each for path, each in leaf_paths(schema)}
+        for name, each in list(like.items()):
+            # Rows that were padded before they were stored have their mask as a field of its own.
+            pad = getattr(each, "pad", None)
+            if pad and pad.mask and (mask := posixpath.join(posixpath.dirname(name), pad.mask)) in types:
+                like[name] = replace(each, pad=replace(pad, mask=None))
+                like[mask] = FieldType("bool").sequence(replace(pad, value=False, mask=None))
         found = {
             name: each.spec(name, like.get(name), for_writing=for_writing) for name, each in types.items()
         }
@@ -152,12 +167,14 @@ class _Folder:
         return receipt if len(self.finished(receipt["shards"])) == len(receipt["shards"]) else None
 
     def require_fresh(self, receipts: Sequence[Receipt]) -> None:
-        files = _files_of(self.plan.source)
+        files = _files_of(self.plan)
         # A file that was only copied or touched has another version, so its content decides.
         versions = _versions_of(files)
         contents = {each["file_contents"] for each in receipts if each["file_versions"] != versions}
         if {each["pipeline"] for each in receipts} - {self.pipeline()}:
-            raise self.refusal("was computed from other files or records, or with other arguments")
+            raise self.refusal(
+                "was computed from other files or records, or with other functions or arguments"
+            )
         if contents and contents != {_contents_of(files)}:
             raise self.refusal("was computed from files that have changed since")
         summaries = _evenly([summary for each in receipts for summary in each["summaries"]])
@@ -166,11 +183,10 @@ class _Folder:
 
     def pipeline(self) -> str:
         """A digest of what can be compared without calling the user's functions."""
-        plan, sources = self.plan, list(_sources_in(self.plan.source))
+        plan, sources = self.plan, [each.source for each in self.plan.with_inner_plans()]
         sizes = [
-            [getattr(stage, name, None) for name in ("size", "times", "drop_last")]
+            [type(stage).__name__, *(getattr(stage, name, None) for name in ("size", "times", "drop_last"))]
             for stage in plan.stages
-            if isinstance(stage, Batching | Take | Skip | Repeat)
         ]
         features = [repr(source.attributes.get("features")) for source in sources]
         arrays = [_digest_of_all(source) for source in sources if isinstance(source, ArraySource)]
@@ -311,12 +327,13 @@ def _template(folder: _Folder) -> Receipt:
         raise ValueError("cache found no samples to store, and so no fields")
     if unknown := [name for name in given if name not in rows[0]]:
         raise ValueError(f"features names {unknown}, but the samples have {list(rows[0])}")
-    files = _files_of(plan.source)
+    files = _files_of(plan)
     return {
         "version": _VERSION,
         "pipeline": folder.pipeline(),
         "file_versions": _versions_of(files),
         "file_contents": _contents_of(files),
+        "has_repeats": holds_a_record_twice(plan),
         "is_tuple": run.is_tuple,
         "paths": run.paths,
         "types": {
@@ -340,12 +357,6 @@ def _evenly(summaries: list[Summary]) -> list[Summary]:
     return summaries[:: max(1, -(-len(summaries) // _CHECKED_SHARDS))]
 
 
-def _sources_in(source: Source) -> Iterator[Source]:
-    yield source
-    for part in source.parts:
-        yield from _sources_in(part.source)
-
-
 def _digest_of_all(source: ArraySource) -> int:
     """Its own fingerprint covers only some rows."""
     crc, step = 0, max(1, (8 << 20) // source.record_bytes)
@@ -355,13 +366,9 @@ def _digest_of_all(source: ArraySource) -> int:
     return crc
 
 
-def _files_of(source: Source) -> list[File]:
-    return [
-        file
-        for each in _sources_in(source)
-        if isinstance(each, StoredSource)
-        for file in each.container.files
-    ]
+def _files_of(plan: Plan) -> list[File]:
+    sources = (each.source for each in plan.with_inner_plans())
+    return [file for each in sources if isinstance(each, StoredSource) for file in each.container.files]
 
 
 def _versions_of(files: list[File]) -> str:

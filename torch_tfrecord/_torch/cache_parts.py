@@ -140,7 +140,7 @@ class _Tap(Step):
             yield item
 
 
-def _unbatched(names: list[str], columns: list[Any]) -> Iterator[tuple[object, ...]]:
+def _unbatched(names: list[str], columns: list[object]) -> Iterator[tuple[object, ...]]:
     counts = [
         len(each)
         if hasattr(each, "__len__") and not isinstance(each, str | bytes) and getattr(each, "ndim", 1) > 0

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sized
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 from .._base.faults import warn
 from .._formats.opening import read_records
@@ -95,7 +95,8 @@ def write_dataset(
         if count not in (None, written):
             raise ValueError(
                 f"expected the {count:,} samples that len() promised, found {written:,}, so nothing was "
-                "written; if that len is only an estimate, pass (sample for sample in samples)"
+                "written. A stray StopIteration ends a loop early; if that len is only an estimate, "
+                "pass (sample for sample in samples)"
             )
         return writer.commit()
 
@@ -157,7 +158,7 @@ def _on_ranks(samples: object) -> AbstractContextManager[None]:
     )
 
 
-def _is_map_style(samples: Any) -> bool:
+def _is_map_style(samples: object) -> bool:
     if is_instance(samples, "torch.utils.data", "IterableDataset") or _skips(samples):
         return False
     return hasattr(type(samples), "__len__") and hasattr(type(samples), "__getitem__")
@@ -171,7 +172,11 @@ def _skips(samples: Any) -> bool:
 def _is_batched(samples: Any) -> bool:
     if is_instance(samples, _OUR_DATASETS, "IterableDataset"):
         return bool(samples._plan.batching)
-    return is_instance(samples, "torch.utils.data", "DataLoader") and (samples.batch_size or 1) > 1
+    if not is_instance(samples, "torch.utils.data", "DataLoader"):
+        return False
+    if samples.batch_size is None:
+        return samples.batch_sampler is not None or _is_batched(samples.dataset)
+    return samples.batch_size > 1
 
 
 def _fetches_runs(samples: Any) -> bool:
@@ -184,7 +189,7 @@ def _fetches_runs(samples: Any) -> bool:
     return is_instance(samples, _OUR_DATASETS, "MapDataset")
 
 
-def _stated_count(samples: Any) -> int | None:
+def _stated_count(samples: object) -> int | None:
     """An iterator's `len` may be that of what it has already given."""
     if isinstance(samples, Sized) and not isinstance(samples, Iterator) and not _skips(samples):
         with suppress(TypeError, NotImplementedError):  # Many datasets have the method but no length.
@@ -196,6 +201,17 @@ def _with_index(table: Any, features: Features | None) -> Any:
     """A DataFrame with the named levels of its index as columns, as far as the spec has them."""
     if not table.columns.is_unique:
         raise ValueError(f"expected columns with distinct names, found {list(table.columns)}")
+    for level, name in enumerate(table.index.names if features is None else ()):
+        values = table.index.get_level_values(level)
+        if name in table.columns and name is not None:
+            is_lost = values.tolist() != table[name].tolist()
+        else:
+            is_lost = name is None and len(values) > 0 and values.dtype.kind not in "iu"
+        if is_lost:
+            raise ValueError(
+                "the DataFrame's index would be lost, since it has no name of its own; keep it with "
+                'table.rename_axis("name"), or drop it with table.reset_index(drop=True)'
+            )
     named = [name for name in table.index.names if name is not None and name not in table.columns]
     wanted = [name for name in named if features is None or name in features]
     return table.reset_index(wanted) if wanted else table
@@ -214,6 +230,9 @@ def _rows_of(table: Any, features: Features | None) -> Iterator[dict[str, object
 
 
 def _in_order(samples: Iterable[object], encoder: Encoder) -> Generator[bytes, None, None]:
+    if type(samples) is map:  # It would take a StopIteration in its function for the end of the samples.
+        function, *inputs = cast(tuple, samples.__reduce__()[1])
+        samples = (function(*arguments) for arguments in zip(*inputs))
     for number, sample in enumerate(samples):
         yield encoder.framed(sample, number)
 

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -24,7 +24,9 @@ from .._formats.read_ahead import ReadAhead
 from .._order.order import Order
 from .._schema.columns import Columns, nested, taken
 from .._schema.field_type import Schema
-from .._schema.links import Links
+from .._schema.links import Links, refuse_unmoved_labels
+from .._schema.raw_specs import RawFeature
+from .._schema.spec import FeatureChoice, Features, leaves
 from .._storage.array_cache import CacheEntry
 from .._storage.array_file import ArrayReader, Arrays
 from .columns import Compact, listed, type_of
@@ -136,18 +138,30 @@ class AddedColumns(Composite):
             self.schema = self._merged(base.schema, added.schema)
             before = dict(leaf_paths(base.schema))
             for path, own in leaf_paths(self.schema):
-                if (old := before.get(path, own)) is not own and (old.dtype, old.rank) == (
-                    own.dtype,
-                    own.rank,
-                ):
-                    kept = own.element.sequence(old.pad) if old.form == "ragged" and not own.pad else own
+                old = before.get(path, own)
+                if old is not own and old.form == "ragged" and old.rank == own.rank:
+                    kept = own if own.pad else own.element.sequence(old.pad_for(own.dtype))
                     self.schema = _inserted(self.schema, path, kept)
-        links = Links(base.attributes.get("features") or {})
+        self._refuse_labels(base.attributes.get("features") or {})
+
+    def _refuse_labels(self, features: Features) -> None:
+        """Added fields are not moved by an image's crop or flip."""
+        links = Links(features)
         if moved := sorted(self.paths.keys() & {*links.rows, *links.followed, *links.followed.values()}):
             raise ValueError(
                 f"{moved[0]!r} takes part in an image's crop, which an added field would not; "
                 "add it under another name, or write the records again"
             )
+        as_if_stored = {
+            "/".join(path): RawFeature([max(1, size) for size in each.shape], "float32")
+            for path, each in leaf_paths(self.added.schema or {})
+            if each.holds_arrays and each.shape is not None and each.role != "image"
+        }
+        try:
+            refuse_unmoved_labels({"/".join(path): spec for path, spec in leaves(features)} | as_if_stored)
+        except ValueError as error:
+            error.add_note("Fields from with_columns cannot follow an image; move them with its geometry=")
+            raise
 
     def _path_for(self, name: str) -> Path:
         """A name with slashes goes into a group, unless that group's other fields have flat names too."""
@@ -185,6 +199,9 @@ class AddedColumns(Composite):
             ids = places[in_order.searchsorted(ids)]
         return self.added.order.ids(ids, 0)
 
+    def stored_fingerprint(self) -> object:
+        return self.base.stored_fingerprint()
+
     def origins(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.zeros_like(ids), ids
 
@@ -210,7 +227,7 @@ class AddedColumns(Composite):
         both = zip(self.parts, [Loaded(own, ids, keys), Loaded(added, added_ids, keys)])
         return map(self._merged, *(map(handed_out, samples_of(*each)) for each in both))
 
-    def with_features(self, features: Any) -> "AddedColumns":
+    def with_features(self, features: FeatureChoice) -> "AddedColumns":
         """The added fields stay."""
         if not isinstance(features, Mapping | str | None):
             features = [name for name in features if not isinstance(name, str) or name not in self.paths]

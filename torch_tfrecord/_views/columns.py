@@ -219,8 +219,19 @@ def given_column(name: str, value: Any) -> Compact:
         if all(isinstance(row, int | float | np.number | np.bool_) or is_tensor(row) for row in rows):
             array = np.array(rows)
             if array.dtype != object and not isinstance(value, str | bytes):
-                return array.astype(np.float32) if float in set(map(type, rows)) else array
+                return _narrowed(name, array) if float in set(map(type, rows)) else array
     raise TypeError(f"expected numbers or strings in each row of the column {name!r}, with none missing")
+
+
+def _narrowed(name: str, floats: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        narrow = floats.astype(np.float32)
+    if ((np.abs(floats) > 2**24) & (narrow != floats)).any():
+        raise ValueError(
+            f"Python's floats become float32, which would merge values of {name!r} past 2^24; pass "
+            "np.array(values) to keep float64, or np.float32(values) to round"
+        )
+    return narrow
 
 
 def row_count(column: Compact) -> int:

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from .._base.faults import Location, RowFault
+from .._batching.trees import leaf_paths
 from .._engine.plan.plan import Plan
 from .._engine.running.items import rearranged, samples_of
 from .._engine.running.loading import Loaded
 from .._engine.sources.skipping import SkipCounter
 from .._engine.sources.source import Decoded, Source
 from .._formats.read_ahead import Fetched, ReadAhead
-from .._schema.columns import joined, taken
-from .._schema.field_type import merged
+from .._schema.columns import Columns, Groups, joined, taken
+from .._schema.field_type import WIDENED, Schema, merged
 
 
 @dataclass
@@ -40,6 +40,8 @@ class Composite(Source):
         self.plans = self.parts = plans
         sources = [plan.source for plan in plans]
         self.schema = merged([plan.schema for plan in plans])
+        dtypes = [{path: each.dtype for path, each in leaf_paths(plan.schema or {})} for plan in plans]
+        self._widens = any(each != dtypes[0] for each in dtypes)
         self.record_bytes = max(source.record_bytes for source in sources)
         self.block_bytes = max(source.block_bytes for source in sources)
         self.is_random = any(plan.is_random for plan in plans)
@@ -72,7 +74,8 @@ class Composite(Source):
                 raise RowFault(places[fault.row], fault.error) from None
         if self.schema is None:
             return _in_turn(parts, records.owners.tolist())
-        columns = joined([rearranged(own, plan.stages) for plan, own in parts.values()])
+        of_parts = [rearranged(own, plan.stages) for plan, own in parts.values()]
+        columns = joined([_in_dtypes(self.schema, own) for own in of_parts] if self._widens else of_parts)
         return taken(columns, records.owners.argsort(kind="stable").argsort()) if len(parts) > 1 else columns
 
     def _origin(self, record_id: int) -> tuple[Source, int]:
@@ -87,11 +90,28 @@ class Composite(Source):
         source, own_id = self._origin(record_id)
         return source.locate(own_id)
 
-    def fingerprint(self) -> Any:
+    def fingerprint(self) -> object:
         return [plan.fingerprint for plan in self.plans]
 
+    def stored_fingerprint(self) -> object:
+        return [plan.digest_with(plan.source.stored_fingerprint()) for plan in self.plans]
 
-def _in_turn(parts: dict[int, tuple[Plan, Loaded]], owners: list[int]) -> Iterator[Any]:
+
+def _in_dtypes(schema: Schema, columns: Columns) -> Columns:
+    """A part's numbers in the wider dtypes that they share with the other parts."""
+    if isinstance(schema, dict):
+        return {name: _in_dtypes(schema[name], child) for name, child in columns.items()}
+    if isinstance(schema, tuple):
+        return tuple(map(_in_dtypes, schema, columns))
+    if isinstance(columns, Groups):
+        return Groups(_in_dtypes(schema, columns.values), columns.offsets)
+    if isinstance(columns, list):
+        return [_in_dtypes(schema, row) for row in columns]
+    is_widened = isinstance(columns, np.ndarray) and schema.dtype in WIDENED
+    return columns.astype(schema.dtype, copy=False) if is_widened else columns
+
+
+def _in_turn(parts: dict[int, tuple[Plan, Loaded]], owners: list[int]) -> Iterator[object]:
     samples = {owner: samples_of(*part) for owner, part in parts.items()}
     for owner in owners:
         yield next(samples[owner])

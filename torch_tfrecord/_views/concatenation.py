@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from .._order.order import Order
 from .._order.runs import offsets_from
 from .._order.stages import Pick
 from .._schema.columns import Columns, joined, taken
-from .._schema.spec import is_same, shortened
+from .._schema.spec import FeatureChoice, is_same, shortened
 from ..errors import FeatureError
 from .columns import Compact, concatenated
 from .composite import Composite, Parts
@@ -77,12 +76,12 @@ class Concatenation(Composite):
             for owner, plan in enumerate(self.plans)
         ]
 
-    def with_features(self, features: Any) -> "Concatenation":
+    def with_features(self, features: FeatureChoice) -> "Concatenation":
         return Concatenation(
             [replace(plan, source=plan.source.with_features(features)) for plan in self.plans]
         )
 
-    def targets(self) -> list[Any] | None:
+    def targets(self) -> list[object] | None:
         parts = [plan.source.targets() for plan in self.plans]
         if any(part is None for part in parts):
             return None

@@ -5,7 +5,6 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations, pairwise
-from typing import Any
 
 import numpy as np
 
@@ -41,7 +40,7 @@ class RowFormat:
     """These three are arrays of one item. The last two may be of none."""
 
     @classmethod
-    def of(cls, field: Field, length: int, **constants: Any) -> "RowFormat":
+    def of(cls, field: Field, length: int, **constants: object) -> "RowFormat":
         own = field.spec._type
         dtype, shape = own.dtype, (own.shape or ())[1:]
         if (

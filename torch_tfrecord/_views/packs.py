@@ -42,7 +42,7 @@ class Packs(View):
         method: str,
         overflow: str,
         seed: int | None,
-        constants: dict[str, Any],
+        constants: dict[str, object],
     ) -> None:
         """`constants` has the `pad`, `separator` and `first` that the user gave."""
         capacities = _checked_lengths(lengths, method, overflow)

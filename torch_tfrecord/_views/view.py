@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -46,7 +45,7 @@ class View(Source):
     keeps_count = True
     reads_whole_records = True
 
-    def __init__(self, base: Source, order: Order, plan: Table, count: int, settings: Any) -> None:
+    def __init__(self, base: Source, order: Order, plan: Table, count: int, settings: object) -> None:
         """`order` lists the records. `settings` is all else that decides which sample has which number.
 
         `plan` has the records that were `skipped`, and for a base that is read in blocks, the first samples
@@ -86,8 +85,11 @@ class View(Source):
     def _epoch_size(self) -> int:
         return self.count
 
-    def fingerprint(self) -> Any:
+    def fingerprint(self) -> object:
         return [self.stored_name, self.base.fingerprint(), self._signature, self.count]
+
+    def stored_fingerprint(self) -> object:
+        return [self.stored_name, self.base.stored_fingerprint(), self._signature, self.count]
 
     def _first_record(self, sample_id: int) -> int:
         return int(self.pieces(np.array([sample_id])).records[0])

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 
 from .._base.faults import warn
 from .._engine.plan.plan import Plan
+from .._engine.plan.stages import Map
 from .._order.buckets import BatchLimits, Buckets, sort_into_buckets
 from .._order.hashing import key_of, keys_for, uniforms
 from .._schema.columns import Groups
@@ -19,7 +20,7 @@ from .._storage.array_cache import Table
 from .._storage.array_file import Arrays
 from ..errors import FeatureError
 from .added_columns import AddedColumns, AddedRecords, HeldColumns
-from .columns import Compact, Texts, with_blanks
+from .columns import Compact, Texts, given_column, with_blanks
 from .concatenation import Concatenation, JoinedRecords
 from .records import Records, RecordsInMemory, ScannedRecords, id_chunks, warn_of_blanks
 from .scan_batch import checksums
@@ -49,8 +50,18 @@ def parts_by(plan: Plan, name: str | int, sizes: Sequence[float], seed: int) -> 
         raise ValueError(
             f"groups differ in size, so with by, sizes must be fractions that add up to 1; found {sizes}"
         )
-    groups = _group_numbers(column_of(records_plan(plan, "split", after_map=True), name), name)
-    places = uniforms(keys_for(key_of("groups", seed), groups), 1)[:, 0]
+    plans = list(plan.with_inner_plans())
+    records = records_plan(plan, "split", after_map=True)
+    if isinstance(source := records.source, AddedColumns) and str(name) not in source.paths:
+        records, plans = replace(records, source=source.base), [plan, *source.parts[0].with_inner_plans()]
+    if any(isinstance(stage, Map) for each in plans for stage in each.stages):
+        raise ValueError(
+            f"by= reads the stored values of {name!r}, which the map may have changed; call split before "
+            "map, or compute the groups and add them with with_columns"
+        )
+    groups = _group_numbers(column_of(records, name), name)
+    key = key_of("groups", seed, *range(max(each.group_splits for each in plans)))
+    places = uniforms(keys_for(key, groups), 1)[:, 0]
     owners = np.cumsum(sizes[:-1]).searchsorted(places, "right")
     if empty := [number for number, size in enumerate(sizes) if size and number not in owners]:
         count = len(np.unique(groups))
@@ -65,6 +76,8 @@ def _group_numbers(values: Compact, name: str | int) -> np.ndarray:
     """A hash of each record's value, whatever its dtype. Splits depend on it, so it must never change."""
     if isinstance(values, Groups) and (counts := np.diff(values.offsets)).max(initial=0) <= 1:
         return with_blanks(_group_numbers(values.values, name), counts == 1)  # type: ignore[return-value]
+    if isinstance(values, np.ndarray) and values.dtype == object and {len(row) for row in values} == {1}:
+        values = given_column(str(name), [row[0] for row in values])
     if isinstance(values, Texts):
         return checksums(values.content, np.ascontiguousarray(values.starts), values.sizes.astype(np.int64))
     if isinstance(values, Groups) or (values := widened(values)).dtype.kind not in "biuf":
@@ -113,7 +126,7 @@ def buckets_of(plan: Plan, given: Any, limits: BatchLimits) -> Buckets:
     return Buckets(arrays, plan.seed if plan.order.shuffles else None, window is not None, released)
 
 
-def _checked_lengths(given: Any, size: int) -> np.ndarray:
+def _checked_lengths(given: Iterable[int], size: int) -> np.ndarray:
     found = as_array(given if hasattr(given, "__array__") else list(given))
     if found.shape != (size,) or (size and (found.dtype.kind not in "iu" or found.min() < 0)):
         raise ValueError(

@@ -40,17 +40,18 @@ class _Part:
 
 class Windows(View):
     stored_name = "Windows"
+    samples_overlap = True
     reads_whole_records = False
 
     def __init__(
         self,
         records: Records,
         order: Order,
-        offsets: Mapping[str, Any],
+        offsets: Mapping[str, object],
         *,
         stride: int,
         edges: str,
-        where: Any,
+        where: object,
         per_record: int | None,
         pick: str,
         step: str | None,
@@ -182,7 +183,7 @@ def _check(stride: int, edges: str, per_record: int | None, pick: str) -> None:
         raise ValueError(f'pick must be "random", or "even" with per_record; found {pick!r}')
 
 
-def _bits_of(where: Any, records: Records, order: Order, lengths: Lengths) -> np.ndarray:
+def _bits_of(where: object, records: Records, order: Order, lengths: Lengths) -> np.ndarray:
     steps = sum(int(counted(records.source, lengths, ids).lengths[:, 0].sum()) for ids in id_chunks(order))
     flags = as_array(where)
     if flags.shape != (steps,) or (steps and flags.dtype != bool):
@@ -220,7 +221,7 @@ def _with_time_axis(values: Column, count: int, length: int) -> Column:
 _FARTHEST = 1 << 32
 
 
-def checked_rules(offsets: Mapping[str, Any]) -> dict[str, Rule | None]:
+def checked_rules(offsets: Mapping[str, object]) -> dict[str, Rule | None]:
     if not isinstance(offsets, Mapping) or not all(isinstance(name, str) for name in offsets):
         raise TypeError(f'windows needs offsets by field, as in {{"action": range(16)}}; found {offsets!r}')
     return {name: _checked_rule(name, given) for name, given in offsets.items()}

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._schema.dtypes import TEXT, as_array, is_tensor, name_of, numpy_dtype
-from .._schema.field_type import FieldType
+from .._schema.field_type import FieldType, looks_interleaved
 from .._schema.list_specs import FeatureList, FixedLenFeature, VarLenFeature
 from .._schema.raw_specs import RawFeature, RawImageFeature
 from .._schema.repeated_spec import RepeatedFeature
@@ -79,18 +79,19 @@ class ValueType(NamedTuple):
         like = like if like and like.shape is not None and len(like.shape) == len(shape) else None
         if shape and (for_writing or not shape[0] or (like and like.shape and like.shape[0] == -1)):
             shape = (-1, *shape[1:])
-        pad = like.pad if like and like.dtype == dtype else None
+        pad = like.pad_for(dtype) if like else None
         if self.is_nested or (dtype in TEXT and -1 in shape[1:]):
             return FeatureList(VarLenFeature(dtype, shape=shape[2:]), pad=pad)
-        fits_a_list = len(shape) < 2 and dtype != "float64" and not dtype.startswith(("complex", "float8"))
-        if fits_a_list or dtype in TEXT or (pad is not None and -1 not in shape[1:] and dtype == "float32"):
+        fits_a_list = dtype != "float64" and not dtype.startswith(("complex", "float8"))
+        is_padded = pad is not None and -1 not in shape[1:] and not (like and like.is_image)
+        if dtype in TEXT or (fits_a_list and (len(shape) < 2 or is_padded)):
             if shape[:1] == (-1,):
                 return VarLenFeature(dtype, shape=shape[1:], pad=pad)
             return FixedLenFeature(shape, dtype)
         sizes = [
             f"{name}.size{axis}" if for_writing or size == -1 else size for axis, size in enumerate(shape)
         ]
-        if like and like.role == "image" and len(shape) in (3, 4):
+        if like and like.role == "image" and len(shape) in (3, 4) and not looks_interleaved(self.shape[-3:]):
             image = RawImageFeature(sizes[-3:], "CHW", dtype)
             return image if len(shape) == 3 else RepeatedFeature(image, pad=pad)
         return RawFeature(sizes, dtype)

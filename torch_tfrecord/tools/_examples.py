@@ -110,7 +110,7 @@ class KeyStats:
                 self.known[encoded] = found
         return found
 
-    def _add(self, feature: Any, limits: Limits) -> tuple[str | None, int]:
+    def _add(self, feature: object, limits: Limits) -> tuple[str | None, int]:
         kind, found = kind_and_values(feature)
         self.kinds.add(kind)
         if kind is None:

@@ -1,14 +1,13 @@
 """Says what a dataset holds, and writes the Python that loads it."""
 
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
 from .._base.faults import warn
 from .._base.limits import DEFAULT_LIMITS, Limits
 from .._formats.opening import open_records
-from .._schema.spec import Wrapper, leaves
+from .._schema.spec import Spec, Wrapper, leaves
 from .._storage.files import File
 from .._storage.names import without_secrets
 from .._storage.paths import Paths, StorageOptions, warn_of_unused_options
@@ -89,7 +88,7 @@ def inspect(
     return _with_tfds(report, found, split) if found.kind == "tfds" else report
 
 
-def inspect_records(found: Found, split: str | None, most: int) -> tuple[Inspection, dict[str, Any] | None]:
+def inspect_records(found: Found, split: str | None, most: int) -> tuple[Inspection, dict[str, Spec] | None]:
     """Also gives the spec that the report's code has."""
     limits, files = found.limits, found.looked_at(split)
     paths, refusal = found.readable_paths(split)
@@ -213,7 +212,7 @@ def loading_code(
     function: str,
     paths: str | list[str],
     *,
-    features: dict[str, Any] | None = None,
+    features: dict[str, Spec] | None = None,
     remarks: dict[str, str] | None = None,
     arguments: tuple[str, ...] = (),
     options: StorageOptions = None,
@@ -238,5 +237,5 @@ def loading_code(
     return "\n".join(lines) + "\n"
 
 
-def _spec(spec: Any) -> str:
+def _spec(spec: object) -> str:
     return "ttr." + (repr(spec).replace("(", "(ttr.", 1) if isinstance(spec, Wrapper) else repr(spec))

@@ -5,7 +5,7 @@ import zlib
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from .._base.limits import Limits
 from .._formats import cifar
@@ -21,6 +21,9 @@ from .._storage.places import Storage
 from .._storage.shard_sets import doubles_among
 from .._storage.splits import Split, splits_in
 from ..errors import CorruptRecordError, FormatError
+
+if TYPE_CHECKING:
+    from .._schema.tfds.folder import Folder
 
 Kind = Literal["tfrecord", "tfds", "cifar", "images", "npz", "parquet"]
 
@@ -49,7 +52,7 @@ class Found:
             return not self.files or _is_archive(self.files[0])
         return self.kind == "tfds" or bool(self.named_splits)
 
-    def tfds(self) -> Any:
+    def tfds(self) -> "Folder":
         from .._schema.tfds import open_folder
 
         assert self.folder

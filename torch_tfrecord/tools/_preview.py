@@ -221,7 +221,7 @@ def _cell(
     )
 
 
-def _leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+def _leaves(value: object, name: str = "") -> Iterator[tuple[str, Any]]:
     if isinstance(value, Mapping | tuple):
         for key, child in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _leaves(child, f"{name}/{key}".removeprefix("/"))

@@ -4,6 +4,7 @@ from collections import Counter
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
+from itertools import zip_longest
 
 from .._base.faults import Location, warn
 from .._base.limits import DEFAULT_LIMITS, Limits
@@ -143,7 +144,7 @@ def _plain_shards(found: Found) -> _Shards:
 def _tfds_shards(found: Found) -> _Shards:
     files, counts, faults = [], [], []
     for split in found.tfds().splits.values():
-        for path, count in zip(split.paths, split.counts or [None] * len(split.paths)):
+        for path, count in zip_longest(split.paths, split.counts or ()):
             try:
                 files.append(open_file(path, found.options))
                 counts.append(count)

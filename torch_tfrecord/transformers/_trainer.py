@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +20,7 @@ from transformers.trainer_utils import (
 )
 
 from .._adapters.callers import misfit
+from .._torch.datasets.combining import with_shuffled_parts
 from .._torch.datasets.datasets import IterableDataset, Pipeline, plan_of
 from .._torch.loader.loader import Loader
 from ._batches import batches_for, refuse_what_has_no_effect
@@ -112,9 +113,13 @@ class TrainerMixin(_Base):
                 f"train_sampling_strategy={args.train_sampling_strategy!r} would have no effect; "
                 "leave it out, and pass dataset.shuffle().batch_by_length(name, budget=tokens)"
             )
-        if args.train_sampling_strategy == "random" and not plan_of(dataset).is_shuffled:
-            with suppress(ValueError):  # No shuffle may follow `repeat`, `batch` or `filter`.
-                dataset = dataset.shuffle(seed=args.seed if args.data_seed is None else args.data_seed)
+        plan, seed = plan_of(dataset), args.seed if args.data_seed is None else args.data_seed
+        # No shuffle may follow `repeat`, `batch` or `filter`.
+        if args.train_sampling_strategy == "random" and plan.is_plain and not plan.order.shuffles:
+            if plan.is_mixed:
+                dataset = with_shuffled_parts(dataset, None, seed)
+            else:
+                dataset = dataset.shuffle(seed=seed)
         loader = self._loader(dataset, is_training=True)
         if not has_length(loader) and args.max_steps <= 0:
             raise ValueError("a dataset has no length after filter, flat_map or repeat(); pass max_steps")

@@ -13,7 +13,9 @@ _CHUNK = 1 << 18
 
 def holds_a_record_twice(plan: Plan) -> bool:
     """The plan's structure mostly tells. Otherwise its ids are gone through, without reading any record."""
-    plans = list(_all_plans(plan))
+    plans = list(plan.with_inner_plans())
+    if any(each.has_repeats for each in plans):
+        return True
     files = [name for each in plans if not each.source.parts for name in _files_of(each.source)]
     has_view = any(len(each.source.parts) == 1 for each in plans)
     has_repeats = any(stage.has_repeats for each in plans for stage in each.order.stages)
@@ -36,10 +38,12 @@ def holds_a_record_twice(plan: Plan) -> bool:
     return False
 
 
-def _all_plans(plan: Plan) -> Iterator[Plan]:
-    yield plan
-    for part in plan.source.parts:
-        yield from _all_plans(part)
+def cuts_a_record(plan: Plan, position: int) -> bool:
+    """Whether the samples on both sides of this position are overlapping windows of one record."""
+    if not plan.source.samples_overlap or not 0 < position < plan.order.size:
+        return False
+    _, records = plan.source.origins(plan.order.ids(np.array([position - 1, position]), 0))
+    return bool(records[0] == records[-1])
 
 
 def _files_of(source: Source) -> list[object]:

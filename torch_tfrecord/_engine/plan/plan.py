@@ -1,10 +1,9 @@
 """A pipeline as data. Datasets and `Loader` are thin wrappers around one."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import takewhile
-from typing import Any
 
 import numpy as np
 
@@ -56,6 +55,10 @@ class Plan:
     """What was given to the latest `shuffle`."""
     clash: str = ""
     """Why the samples cannot share a batch as they are."""
+    group_splits: int = 0
+    """How often `split(by=)` has chosen its records. A further one must not draw the same lots."""
+    has_repeats: bool = False
+    """For the result of `cache`: whether several of its records were made from one."""
 
     @classmethod
     def of(cls, source: Source) -> "Plan":
@@ -218,7 +221,7 @@ class Plan:
         return schedule
 
     def keys(
-        self, ids: np.ndarray, passes: list[tuple[int, Any]], draws: np.ndarray | None
+        self, ids: np.ndarray, passes: list[tuple[int, slice | np.ndarray]], draws: np.ndarray | None
     ) -> np.ndarray | None:
         """Each record's randomness. `passes` holds each pass's number and which rows are from it."""
         if not self.is_random:
@@ -231,10 +234,19 @@ class Plan:
     @cached_property
     def fingerprint(self) -> str:
         """Covers all that decides which record is at which position."""
+        return self.digest_with(self.source.fingerprint())
+
+    def digest_with(self, source: object) -> str:
         extent = self.extent
         repeats = [extent.passes, extent.limit, extent.rounds, extent.last_limit]
         batches = [self.batches.signature()] if self.batches else []
-        return digest_of(self.source.fingerprint(), self.order.signature(), repeats, *batches)
+        return digest_of(source, self.order.signature(), repeats, *batches)
+
+    def with_inner_plans(self) -> Iterator["Plan"]:
+        """This one, and those that its source is made of, at any depth."""
+        yield self
+        for part in self.source.parts:
+            yield from part.with_inner_plans()
 
     @cached_property
     def likeness(self) -> str:

@@ -36,7 +36,7 @@ class Step(ABC):
 
 @dataclass(frozen=True)
 class Map(Step):
-    function: Callable[..., Any]
+    function: Callable[..., object]
     rng_stream: int | None = None
     """Tells this map's generator from that of any other in the pipeline."""
     timed_as = "map"
@@ -55,7 +55,7 @@ class Map(Step):
 
 @dataclass(frozen=True)
 class Filter(Step):
-    function: Callable[[Any], Any]
+    function: Callable[[Any], object]
 
     def apply(self, items: Iterable[Item]) -> Iterator[Item]:
         accepts = self.function
@@ -85,7 +85,7 @@ class Rearranging(Step):
     runs_user_code = False
 
     @abstractmethod
-    def __call__(self, value: Any, ids: Any) -> Any: ...
+    def __call__(self, value: object, ids: Any) -> Any: ...
 
     def apply(self, items: Iterable[Item]) -> Iterator[Item]:
         for value, ids, key, mark in items:
@@ -108,7 +108,7 @@ class HandOut(Step):
 class AsTuple(Rearranging):
     names: tuple[str, ...]
 
-    def __call__(self, value: Any, ids: Any) -> Any:
+    def __call__(self, value: object, ids: Any) -> Any:
         if not isinstance(value, dict):
             raise TypeError(f"as_tuple needs dicts, found {type(value).__name__}; call it before with_ids")
         return tuple(_field(value, name) for name in self.names) if self.names else tuple(value.values())
@@ -116,7 +116,7 @@ class AsTuple(Rearranging):
 
 @dataclass(frozen=True)
 class WithIds(Rearranging):
-    def __call__(self, value: Any, ids: Any) -> Any:
+    def __call__(self, value: object, ids: Any) -> Any:
         return ids, value
 
 
@@ -124,7 +124,7 @@ class WithIds(Rearranging):
 class Batching:
     size: int
     drop_last: bool
-    collate: Callable[[list[Any]], Any] | None
+    collate: Callable[[list[Any]], object] | None
     batches: Batches | None = None
     """If given, these take the place of runs of the plan's order, and `size` is only their mean."""
 

@@ -78,7 +78,8 @@ def source_names(plan: "Plan", seed: int) -> list[str]:
     """A mixture's sources are known by their files, selection and seed. Equal ones are numbered."""
     names, counts = [], Counter[str]()
     for part in plan.source.parts:
-        digest = (_reseeded(part, seed) if seed and not plan.is_seeded else part).fingerprint[:16]
+        part = _reseeded(part, seed) if seed and not plan.is_seeded else part
+        digest = part.digest_with(part.source.stored_fingerprint())[:16]
         names.append(f"{digest}{counts[digest] or ''}")
         counts[digest] += 1
     return names

@@ -166,7 +166,7 @@ def collated(batching: Batching, samples: list[Any]) -> Any:
     return collate._from_columns(*gather_rows(samples)) if type(samples[0]) is Row else collate(samples)
 
 
-def rearranged(loaded: Loaded, steps: Sequence[Any]) -> Any:
+def rearranged(loaded: Loaded, steps: Sequence[object]) -> Any:
     """The columns, after steps that are all `Rearranging`."""
     columns = loaded.columns
     for step in steps:
@@ -175,7 +175,7 @@ def rearranged(loaded: Loaded, steps: Sequence[Any]) -> Any:
     return columns
 
 
-def samples_of(plan: Plan, loaded: Loaded, steps: Sequence[Any] | None = None) -> Iterator[Any]:
+def samples_of(plan: Plan, loaded: Loaded, steps: Sequence[object] | None = None) -> Iterator[Any]:
     """The samples after `steps`, by default all the stages of the plan. They may still be `Typed`."""
     chain: Sequence[Any] = plan.stages if steps is None else steps
     if not chain:
@@ -187,7 +187,7 @@ def samples_of(plan: Plan, loaded: Loaded, steps: Sequence[Any] | None = None) -
 
 
 def _items_of(
-    plan: Plan, loaded: Loaded, marks: Iterable[Any], as_rows: bool, is_final: bool = False
+    plan: Plan, loaded: Loaded, marks: Iterable[object], as_rows: bool, is_final: bool = False
 ) -> Iterator[Item]:
     is_table = as_rows and type(loaded.columns) is dict
     samples = (

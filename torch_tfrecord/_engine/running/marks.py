@@ -24,7 +24,7 @@ def meaning_of_marks(plan: Plan) -> str:
     return ", ".join(parts)
 
 
-def encode_mark(mark: Mark) -> Any:
+def encode_mark(mark: Mark) -> object:
     return [encode_mark(part) for part in mark] if isinstance(mark, tuple) else mark
 
 

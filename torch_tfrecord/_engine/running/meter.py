@@ -42,7 +42,7 @@ class Meter:
         sums["bytes"] += size
         return _Decoding(sums, self._idleness)
 
-    def timed(self, name: str, values: Iterable[Any]) -> Iterator[Any]:
+    def timed(self, name: str, values: Iterable[object]) -> Iterator[Any]:
         """Counts the time that each value takes to come."""
         values, held = iter(values), []  # A list, so that no value is kept alive once it is handed on.
         while True:

@@ -33,7 +33,11 @@ _this_thread = threading.local()
 
 
 def run(
-    plan: Plan, cursor: Cursor, reader: Reader, finish: Callable[[Any], Any] | None = None, after: Mark = None
+    plan: Plan,
+    cursor: Cursor,
+    reader: Reader,
+    finish: Callable[[Any], object] | None = None,
+    after: Mark = None,
 ) -> Items:
     """The reader's items from `cursor` to the end of the epoch, or those that follow the mark `after`.
 
@@ -56,7 +60,7 @@ def read_samples(plan: Plan, ids: np.ndarray, keys: np.ndarray | None, at_least:
 
 @dataclass(frozen=True)
 class _Finish(Step):
-    function: Callable[[Any], Any]
+    function: Callable[[Any], object]
     runs_user_code = False
     timed_as = "device"
 
@@ -158,7 +162,7 @@ def _keep_torch_on_this_thread() -> None:
             ctypes.CDLL(None).omp_set_num_threads(1)
 
 
-def _handed_out(values: deque[Any], error: Exception | None) -> Iterator[Any]:
+def _handed_out(values: deque[object], error: Exception | None) -> Iterator[Any]:
     while values:
         yield values.popleft()
     if error is not None:

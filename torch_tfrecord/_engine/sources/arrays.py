@@ -34,7 +34,7 @@ class ArraySource(Source):
             raise FeatureError(f"expected one of the names {list(named)}, found {name!r}")
         return named[str(name)].column(ids)
 
-    def fingerprint(self) -> Any:
+    def fingerprint(self) -> object:
         ids = np.linspace(0, self.count - 1, min(self.count, 64)).astype(np.int64)
         columns = [leaf.column(ids) for _, leaf in leaf_paths(self._leaves)]
         texts = [
@@ -45,7 +45,7 @@ class ArraySource(Source):
         return texts, [crc32c(column.tobytes()) for column in columns if isinstance(column, np.ndarray)]
 
 
-def _plain_tree(nested: Any) -> Any:
+def _plain_tree(nested: object) -> Any:
     if isinstance(nested, Mapping):
         return {name: _plain_tree(child) for name, child in nested.items()}
     return rebuilt(nested, list(map(_plain_tree, nested))) if isinstance(nested, tuple) else nested
@@ -75,7 +75,7 @@ class _Leaf:
         dtype = name_of(empty) if is_numeric else {"S": "bytes", "U": "str"}.get(empty.dtype.kind, "object")
         return FieldType(dtype, empty.shape[1:])
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         """A spawned worker maps the file again instead of being sent its content."""
         array = root = self.array
         while isinstance(root, np.ndarray) and isinstance(root.base, np.ndarray):
@@ -86,7 +86,7 @@ class _Leaf:
         return _mapped_leaf, (root.filename, array.shape, array.dtype, offset, array.strides)
 
 
-def _holds_arrays(value: Any) -> bool:
+def _holds_arrays(value: object) -> bool:
     return _holds_arrays(value[0]) if isinstance(value, list) and value else hasattr(value, "dtype")
 
 

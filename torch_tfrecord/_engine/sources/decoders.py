@@ -18,7 +18,7 @@ from ..._schema.infer import survey
 from ..._schema.links import refuse_unmoved_labels
 from ..._schema.parser import Parser
 from ..._schema.slots import Context
-from ..._schema.spec import Features
+from ..._schema.spec import FeatureChoice, Features
 from ..._schema.tfds.folder import Folder
 from ...errors import FeatureError
 from .stored import Decoder
@@ -27,7 +27,7 @@ from .stored import Decoder
 class PayloadDecoder(Decoder):
     """For records that may be Examples, and so can be scanned and read by a spec."""
 
-    def with_features(self, container: Container, features: Any, lenient: bool) -> Decoder:
+    def with_features(self, container: Container, features: FeatureChoice, lenient: bool) -> Decoder:
         if not isinstance(features, Mapping | None):
             features = [features] if isinstance(features, str) else list(features)
         return ExampleDecoder(container, features, lenient)
@@ -70,12 +70,12 @@ class ExampleDecoder(PayloadDecoder):
 class TfdsDecoder(ExampleDecoder):
     """Reads the features that were chosen from those of a TFDS folder."""
 
-    def __init__(self, store: Container, folder: Folder, features: Any, class_names: Any) -> None:
+    def __init__(self, store: Container, folder: Folder, features: Any, class_names: object) -> None:
         self._box_keys = folder.box_keys
         super().__init__(store, features, lenient=False)
         self._folder, self.attributes["class_names"] = folder, class_names
 
-    def with_features(self, container: Container, features: Any, lenient: bool) -> Decoder:
+    def with_features(self, container: Container, features: FeatureChoice, lenient: bool) -> Decoder:
         folder, choice = self._folder, list(features) if isinstance(features, Iterator) else features
         return TfdsDecoder(
             container, folder, folder.chosen_features(choice), folder.chosen_class_names(choice)
@@ -85,16 +85,16 @@ class TfdsDecoder(ExampleDecoder):
 class FunctionDecoder(PayloadDecoder):
     """A sample is what the user's function makes of a payload."""
 
-    def __init__(self, parse: Callable[[bytes], Any], lenient: bool) -> None:
+    def __init__(self, parse: Callable[[bytes], object], lenient: bool) -> None:
         self._parse, self.attributes = parse, {"features": None}
         # To skip the records on which it fails, the function has to run before the batch is formed.
         self.runs_user_code, self.defers_user_code = lenient, not lenient
 
-    def decode(self, records: Frames, keys: np.ndarray | None) -> Iterator[Any]:
+    def decode(self, records: Frames, keys: np.ndarray | None) -> Iterator[object]:
         samples = self._parsed(records.payloads())
         return samples if self.defers_user_code else iter(list(samples))
 
-    def _parsed(self, payloads: list[bytes]) -> Iterator[Any]:
+    def _parsed(self, payloads: list[bytes]) -> Iterator[object]:
         for row, payload in enumerate(payloads):
             try:
                 sample = self._parse(payload)

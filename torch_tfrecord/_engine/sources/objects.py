@@ -28,7 +28,7 @@ def keys_from_wrapper(size: int) -> np.ndarray | None:
     return keys_for(key_of(number), keys)
 
 
-def _with_keys(keys: np.ndarray, read: Callable[[Any], Any], index: object) -> Any:
+def _with_keys(keys: np.ndarray, read: Callable[[Any], object], index: object) -> Any:
     token = _reading.set((keys, count()))
     try:
         return read(index)
@@ -49,7 +49,7 @@ class ObjectSource(Source):
         if plan:
             self.attributes = self._plan.source.attributes
 
-    def decode(self, records: np.ndarray, keys: np.ndarray | None) -> Iterator[Any]:
+    def decode(self, records: np.ndarray, keys: np.ndarray | None) -> Iterator[object]:
         indices, one = records.tolist(), self._dataset.__getitem__
         if many := self._reads_many and getattr(self._dataset, "__getitems__", None):
             yield from many(indices) if keys is None else _with_keys(keys, many, indices)
@@ -58,7 +58,7 @@ class ObjectSource(Source):
         else:
             yield from (_with_keys(keys[row : row + 1], one, index) for row, index in enumerate(indices))
 
-    def fingerprint(self) -> Any:
+    def fingerprint(self) -> object:
         return self._plan.fingerprint if self._plan else self.count
 
     def locate(self, record_id: int) -> Location:

@@ -1,7 +1,6 @@
 """Counts the bad records that `on_error="skip"` passes over."""
 
 import threading
-from typing import Any
 
 from torch.utils.data import get_worker_info
 
@@ -19,10 +18,10 @@ class SkipCounter:
         self._cells = SharedInts(self._CELLS)
         self._lock = threading.Lock()
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {"_cells": self._cells}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state, _lock=threading.Lock())
 
     @property

@@ -11,6 +11,7 @@ from ..._formats.read_ahead import Fetched, ReadAhead
 from ..._order.order import Order
 from ..._schema.columns import Columns
 from ..._schema.field_type import Schema
+from ..._schema.spec import FeatureChoice
 from ...errors import FeatureError
 from .skipping import SkipCounter
 
@@ -38,6 +39,8 @@ class Source(ABC):
     """The size of the largest block, once inflated."""
     can_split_blocks = False
     """Whether reading a part of a block costs little more than that part."""
+    samples_overlap = False
+    """Whether neighbouring samples of one record may hold the same values."""
     is_random = False
     """Whether `decode` needs keys."""
     runs_user_code = False
@@ -88,8 +91,12 @@ class Source(ABC):
         """New arrays, which the caller may keep. A bad record raises `RowFault`."""
 
     @abstractmethod
-    def fingerprint(self) -> Any:
+    def fingerprint(self) -> object:
         """Plain values that differ for other data, but not for a copy of it."""
+
+    def stored_fingerprint(self) -> object:
+        """The same without the values of `with_columns`, which do not make it another source of a mixture."""
+        return self.fingerprint()
 
     def shuffle_window(self, records: int | None) -> int | None:
         """How many samples `shuffle(records)` mixes at a time. None is all of them."""
@@ -97,7 +104,7 @@ class Source(ABC):
             return max(16, min(_WINDOW_RECORDS, _WINDOW_BYTES // self.record_bytes))
         return records
 
-    def with_features(self, features: Any) -> "Source":
+    def with_features(self, features: FeatureChoice) -> "Source":
         raise TypeError("with_features needs files of Examples or SequenceExamples")
 
     def column(self, name: str | int, ids: np.ndarray) -> Columns:
@@ -108,7 +115,7 @@ class Source(ABC):
             raise FeatureError(f"expected the name 'label', found {name!r}")
         return np.array(labels, np.int64)[ids]
 
-    def targets(self) -> list[Any] | None:
+    def targets(self) -> list[object] | None:
         """Every record's label, if that is known without reading."""
         return None
 

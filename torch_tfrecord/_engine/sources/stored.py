@@ -10,6 +10,7 @@ from ..._formats.container import Container
 from ..._formats.read_ahead import Fetched, ReadAhead
 from ..._formats.record_spans import Frames
 from ..._schema.field_type import Schema
+from ..._schema.spec import FeatureChoice
 from .skipping import SkipCounter
 from .source import Decoded, Source
 
@@ -26,10 +27,10 @@ class Decoder(ABC):
     @abstractmethod
     def decode(self, records: Frames, keys: np.ndarray | None) -> Decoded: ...
 
-    def targets(self) -> list[Any] | None:
+    def targets(self) -> list[object] | None:
         return None
 
-    def with_features(self, container: Any, features: Any, lenient: bool) -> "Decoder":
+    def with_features(self, container: Any, features: FeatureChoice, lenient: bool) -> "Decoder":
         raise TypeError("with_features needs files of Examples or SequenceExamples")
 
 
@@ -44,7 +45,7 @@ class StoredSource(Source):
         self.skip_counters = (SkipCounter(),) if lenient else ()
         self.attributes = {"files": [file.name for file in container.files], **decoder.attributes}
 
-    def with_features(self, features: Any) -> "StoredSource":
+    def with_features(self, features: FeatureChoice) -> "StoredSource":
         decoder = self.decoder.with_features(self.container, features, bool(self.skip_counters))
         source = StoredSource(self.container, decoder)
         source.skip_counters = self.skip_counters
@@ -56,7 +57,7 @@ class StoredSource(Source):
     def fetch(self, ids: np.ndarray, ahead: ReadAhead | None = None) -> Fetched:
         return ahead.stage(self.container, ids) if ahead else self.container.frames(ids)
 
-    def fingerprint(self) -> Any:
+    def fingerprint(self) -> object:
         return self.container.fingerprint
 
     def locate(self, record_id: int) -> Location:
@@ -65,5 +66,5 @@ class StoredSource(Source):
     def decode(self, records: Frames, keys: np.ndarray | None) -> Decoded:
         return self.decoder.decode(records, keys)
 
-    def targets(self) -> list[Any] | None:
+    def targets(self) -> list[object] | None:
         return self.decoder.targets()

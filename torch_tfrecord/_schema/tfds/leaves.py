@@ -100,7 +100,7 @@ def _size(value: object) -> int:
 
 
 def _walk(
-    node: Any, path: tuple[str, ...], lengths: tuple[int, ...], depth: int, limits: Limits
+    node: object, path: tuple[str, ...], lengths: tuple[int, ...], depth: int, limits: Limits
 ) -> Iterator[Leaf]:
     limits.check("nesting", depth, "the nesting of features")
     kind, content = _opened(node)

@@ -65,7 +65,7 @@ class AzureDriver(Driver):
         buffer[: len(data)] = data
         return len(data)
 
-    def _wait(self, request: Coroutine[Any, Any, Any], size: int = 0) -> Any:
+    def _wait(self, request: Coroutine[object, object, object], size: int = 0) -> Any:
         try:
             return super()._wait(request, size)
         except HttpResponseError as error:

@@ -49,10 +49,10 @@ class Driver:
             settings.update(loop=loop, use_listings_cache=False)
         self._fs = self._connect(url, settings)
 
-    def _settings(self, options: dict[str, Any]) -> dict[str, Any]:
+    def _settings(self, options: dict[str, object]) -> dict[str, Any]:
         return options
 
-    def _connect(self, url: Url, settings: dict[str, Any]) -> Any:
+    def _connect(self, url: Url, settings: dict[str, object]) -> Any:
         return fsspec.core.url_to_fs(url.text, **settings)[0]
 
     def place(self) -> object:
@@ -119,12 +119,12 @@ class Driver:
         query = url.tail if url.tail.startswith("?") else ""
         return self._fs._strip_protocol(url.scheme.rpartition("::")[2] + url.path + query)
 
-    def _call(self, method: str, *args: Any, size: int = 0, **kwargs: Any) -> Any:
+    def _call(self, method: str, *args: object, size: int = 0, **kwargs: object) -> Any:
         if self._fs.async_impl and self._fs.loop is self._loop:
             return self._wait(getattr(self._fs, f"_{method}")(*args, **kwargs), size)
         return getattr(self._fs, method)(*args, **kwargs)
 
-    def _wait(self, request: Coroutine[Any, Any, Any], size: int = 0) -> Any:
+    def _wait(self, request: Coroutine[object, object, object], size: int = 0) -> Any:
         give_up = time.monotonic() + deadline(size)
         future = asyncio.run_coroutine_threadsafe(request, self._loop)
         try:

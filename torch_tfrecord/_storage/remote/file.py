@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import fsspec
 import numpy as np
@@ -60,7 +60,7 @@ if hasattr(os, "register_at_fork"):
 class Store:
     """Each process makes its own connections, when it first needs them."""
 
-    def __init__(self, url: Url, options: Mapping[str, Any] | None) -> None:
+    def __init__(self, url: Url, options: Mapping[str, object] | None) -> None:
         self._url, self._options = url, dict(options or {})
         self._kind = _driver_class(url)
         later_links = "" if url.is_http else url.tail
@@ -130,7 +130,7 @@ class RemoteFile(File):
         self.version = stat.tag or uuid.uuid4().hex
         self._identity = digest_of(storage.place, url.unsigned())
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_siblings"}
 
     @property

@@ -30,7 +30,7 @@ class GcsDriver(Driver):
 
     _session: aiohttp.ClientSession | None = None
 
-    def _connect(self, url: Url, settings: dict[str, Any]) -> Any:
+    def _connect(self, url: Url, settings: dict[str, object]) -> Any:
         names_a_version = bool(re.search(r"(#|\?generation=)\d+$", url.text))
         return GCSFileSystem(**{"version_aware": names_a_version, **settings})
 
@@ -112,7 +112,7 @@ class GcsDriver(Driver):
             with suppress(TimeoutError):
                 asyncio.run_coroutine_threadsafe(self._session.close(), self._loop).result(1)
 
-    def _call(self, method: str, *args: Any, size: int = 0, **kwargs: Any) -> Any:
+    def _call(self, method: str, *args: object, size: int = 0, **kwargs: object) -> Any:
         try:
             return super()._call(method, *args, size=size, **kwargs)
         except OSError as error:

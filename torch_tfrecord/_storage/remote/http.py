@@ -27,7 +27,7 @@ class HttpDriver(Driver):
         ours = {"timeout": limits, "read_bufsize": _PIECE}
         return {**options, "client_kwargs": {**ours, **(options.get("client_kwargs") or {})}}
 
-    def _connect(self, url: Url, settings: dict[str, Any]) -> Any:
+    def _connect(self, url: Url, settings: dict[str, object]) -> Any:
         return fsspec.filesystem("http", **settings)
 
     def stat(self, url: Url) -> Stat | None:

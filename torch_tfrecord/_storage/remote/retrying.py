@@ -53,7 +53,7 @@ def _setting(name: str, kind: type, default: float, least: float) -> Any:
     raise ValueError(f"{name}: expected {kind.__name__} of at least {least}, found {text!r}")
 
 
-def retrying(request: Callable[[], _Result], url: Url, options: Mapping[str, Any], needs: str) -> _Result:
+def retrying(request: Callable[[], _Result], url: Url, options: Mapping[str, object], needs: str) -> _Result:
     """Drivers quote URLs and keys in their exceptions, so none of those gets out, even as a cause.
 
     `needs` says which permissions the store asks for.

@@ -28,7 +28,7 @@ class S3Driver(Driver):
             }
         return {**options, "config_kwargs": {**ours, **(options.get("config_kwargs") or {})}}
 
-    def _connect(self, url: Url, settings: dict[str, Any]) -> Any:
+    def _connect(self, url: Url, settings: dict[str, object]) -> Any:
         fs = super()._connect(url, settings)
         fs.retries = 1
         self._connecting = asyncio.Lock()
@@ -73,7 +73,7 @@ class S3Driver(Driver):
         await self._client()
         return await self._fs._call_s3(method, **fields)
 
-    def _wait(self, request: Coroutine[Any, Any, Any], size: int = 0) -> Any:
+    def _wait(self, request: Coroutine[object, object, object], size: int = 0) -> Any:
         try:
             return super()._wait(request, size)
         except (NoCredentialsError, PartialCredentialsError):

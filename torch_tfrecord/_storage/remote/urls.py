@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from ...errors import printable
@@ -60,7 +60,7 @@ class Url(NamedTuple):
         return f"{without_secrets(self.scheme + self.path)}?{'&'.join(fields)}"
 
 
-def scrub(message: str, url: Url, options: Mapping[str, Any]) -> str:
+def scrub(message: str, url: Url, options: Mapping[str, object]) -> str:
     """A driver's message, without any secret that it was given."""
     logins = [part for login in LOGIN.findall(url.text) for part in login[:-1].split(":", 1)]
     fields = [field.partition("=")[2] or field for field in url.tail[1:].split("&") if url.tail[:1] == "?"]
@@ -74,7 +74,7 @@ def scrub(message: str, url: Url, options: Mapping[str, Any]) -> str:
     return printable(message)
 
 
-def _secrets_in(value: Any, is_secret: bool) -> Iterator[str]:
+def _secrets_in(value: object, is_secret: bool) -> Iterator[str]:
     if isinstance(value, Mapping):
         for name, child in value.items():
             yield from _secrets_in(child, is_secret or bool(_SECRET_OPTION.search(str(name))))

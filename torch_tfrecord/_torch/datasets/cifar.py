@@ -20,7 +20,7 @@ from ..._storage.names import local_path
 from ..._storage.paths import Paths, StorageOptions, warn_of_unused_options
 from .datasets import MapDataset
 
-_Transform = Callable[[Any], Any] | None
+_Transform = Callable[[Any], object] | None
 
 
 class CifarBinaryDataset(MapDataset[Any]):
@@ -164,7 +164,7 @@ class _Transforms:
         )
 
 
-def _downloaded(root: Any, choice: bool | str, needs_coarse: bool, mirror: str | None) -> str:
+def _downloaded(root: object, choice: bool | str, needs_coarse: bool, mirror: str | None) -> str:
     """The path to read, once the data is there."""
     if not isinstance(root, str | os.PathLike) or choice not in (True, "cifar10", "cifar100"):
         raise ValueError('download must be True, "cifar10" or "cifar100", and root one folder')

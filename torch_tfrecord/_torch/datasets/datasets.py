@@ -172,7 +172,7 @@ class IterableDataset(
         refuse_losses(self._plan)  # Accelerate calls this on every rank, though only one may iterate.
         super().set_epoch(epoch)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         refuse_losses(self._plan)  # A spawned worker does not have Accelerate on its call stack.
         return vars(self)
 
@@ -231,7 +231,7 @@ class MapDataset(Pipeline[Sample, "MapDataset[Sample]", "MapDataset[Any]"], torc
     def _own_plan(self) -> Plan:
         return self._plan
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         refuse_under_trainer(self._plan)  # A spawned worker does not have the Trainer on its call stack.
         return vars(self)
 
@@ -284,7 +284,7 @@ class MapDataset(Pipeline[Sample, "MapDataset[Sample]", "MapDataset[Any]"], torc
             if self._has_been_read:
                 self._clock.note_reading(seed)
             self._has_been_read = True
-        passes: list[tuple[int, Any]] = [(self._clock.assigned, slice(None))]
+        passes: list[tuple[int, slice | np.ndarray]] = [(self._clock.assigned, slice(None))]
         ids, draws = np.empty(len(positions), np.int64), np.zeros(len(positions), np.uint64)
         if self._visits and self._clock.generation:
             draws = self._visits.draws(positions, self._clock.generation)

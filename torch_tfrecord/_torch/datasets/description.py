@@ -54,7 +54,7 @@ def sample_of(plan: Plan) -> object:
         sample = map_leaves(_Text, source.schema)
     else:
         parts = ", ".join(repr(sample_of(part)) for part in source.parts)
-        sample = _Text(f"{type(source).__name__.lower()} of {parts}" if parts else "samples")
+        sample = _Text(f"{_verb(source)} of {parts}" if parts else "samples")
     for step in plan.stages:
         if isinstance(step, Map | FlatMap):
             return _Text(f"{_verb(step)} of {sample!r}")

@@ -3,13 +3,16 @@
 import operator
 import os
 import weakref
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from torch.utils.data import IterableDataset
+from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from ..._adapters.stock_loaders import launch_listeners, passes_of_worker, worker_launch
+from ..._adapters.ranks import group_shard, require_same_pass
+from ..._adapters.stock_loaders import launch_listeners, passes_of_worker, watch_passes, worker_launch
 from ..._adapters.transformers import resumed_step
 from ..._engine.plan.plan import Plan
 from ..._engine.shared_ints import SharedInts
@@ -19,8 +22,12 @@ from ..._order.schedule import Cursor
 from ..._order.shard import Shard
 
 _NEXT, _ASSIGNED, _GENERATION, _ASSIGNED_SINCE, _PEEK_ENDS, _HAS_PEEKED = range(6)
-_SEED, _PIPELINE, _IS_SEED_LOADED, _IS_SEED_USED, _LAUNCH, _FIRST_NOTICE = range(6, 12)
+_SEED, _PIPELINE, _IS_SEED_LOADED, _IS_SEED_USED, _LAUNCH = range(6, 11)
+_DIGEST, _FIRST_NOTICE = slice(11, 14), 14
+"""A worker's digest of its pass, and the two ranks to compare that with."""
 _NOTICES = 64
+LAST_WATCHED_STEP = 100
+"""A pass that is left before this many batches may be one rank's look at the data."""
 
 _clocks: "weakref.WeakSet[EpochClock]" = weakref.WeakSet()
 _next_seeds: dict[int, int] = {}
@@ -55,7 +62,7 @@ class EpochClock:
         twin._ints.array[:] = self._ints.array
         return twin
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         seeds = dict(_next_seeds) if worker_launch() else {}  # A forked worker inherits them.
         return {**vars(self), "_children": None, "_begun": (0, 0), "seeds": seeds}
 
@@ -161,6 +168,10 @@ class EpochClock:
             # Each seed follows from the one before, so a run that resumes from a state goes on alike.
             _next_seeds[int(ints[_PIPELINE])] = key_of("next seed", seed) >> 33
 
+    def post_digest(self, digest: int, neighbours: Sequence[int]) -> None:
+        """For a worker, which cannot reach the other ranks. Its main process compares this with theirs."""
+        self._ints.array[_DIGEST] = digest, *(neighbours or (-1, -1))
+
     def allow_peek(self, epoch: int) -> None:
         """Lets `note_peek` take back the pass that begins now."""
         self._ints.array[_PEEK_ENDS] = epoch + 1
@@ -184,20 +195,36 @@ class _Launch:
     iterator: "weakref.ref[object]"
     ending: weakref.finalize | None = None
 
-    def settle(self, last_attributes: dict[str, Any] | None = None) -> None:
+    def settle(self, last_attributes: dict[str, Any] | None = None, is_over: bool = False) -> None:
         """Tells the clocks what the workers did, once that is known."""
         iterator = self.iterator()
         counts = last_attributes or {} if iterator is None else vars(iterator)
         has_more = counts.get("_rcvd_idx", 0) < counts.get("_send_idx", 0)
         is_peek = has_more and counts["_num_yielded"] <= 1
-        if self not in _launches or (is_peek and iterator is not None):
+        if self not in _launches or (is_peek and iterator is not None and not is_over):
             return
         _launches.remove(self)
         if self.ending:
             self.ending.detach()
-        for clock in self.clocks:
-            if (ints := clock._ints.array)[_LAUNCH] == self.number:
-                clock.note_peek(clock.upcoming - 1) if is_peek else clock.note_reading(int(ints[_SEED]))
+        for clock in self._clocks_in_use():
+            ints = clock._ints.array
+            clock.note_peek(clock.upcoming - 1) if is_peek else clock.note_reading(int(ints[_SEED]))
+
+    def _clocks_in_use(self) -> list[EpochClock]:
+        return [clock for clock in self.clocks if clock._ints.array[_LAUNCH] == self.number]
+
+    def begin_again(self) -> None:
+        """Persistent workers are about to begin another pass."""
+        self.settle(is_over=True)
+        _launches.append(self)
+
+    def compare_ranks(self) -> None:
+        # Sorted, since ranks that left their digests in different orders would seem to differ.
+        for digest, *neighbours in sorted(
+            each._ints.array[_DIGEST].tolist() for each in self._clocks_in_use()
+        ):
+            if digest:
+                require_same_pass(digest, neighbours if min(neighbours) >= 0 else ())
 
 
 _launches: list[_Launch] = []
@@ -208,7 +235,7 @@ def _settle_launches() -> None:
         launch.settle()
 
 
-def _watch_launch(iterator: Any, number: int) -> None:
+def _watch_launch(iterator: _BaseDataLoaderIter, number: int) -> None:
     _settle_launches()
     _launches.append(launch := _Launch(number, list(_clocks), weakref.ref(iterator)))
     attributes = vars(iterator)
@@ -216,6 +243,8 @@ def _watch_launch(iterator: Any, number: int) -> None:
     if isinstance(attributes.get("_dataset"), IterableDataset) and not attributes.get("_persistent_workers"):
         launch.ending = weakref.finalize(iterator, launch.settle, attributes)
         launch.ending.atexit = False
+    if group_shard():
+        watch_passes(iterator, launch.begin_again, launch.compare_ranks, LAST_WATCHED_STEP)
 
 
 launch_listeners.append(_watch_launch)

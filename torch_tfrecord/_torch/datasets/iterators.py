@@ -17,8 +17,8 @@ from ..._engine.running import Reader, run
 from ..._engine.running.marks import decode_mark, encode_mark, meaning_of_marks, read_stamp, stamp_of
 from ..._order.schedule import Cursor
 from ..._order.shard import Shard
-from .epochs import EpochClock
-from .passes import LAST_WATCHED_STEP, Pass
+from .epochs import LAST_WATCHED_STEP, EpochClock
+from .passes import Pass
 
 _STATE_VERSION = 2
 """Version 1 is that of releases before 0.3.0."""
@@ -112,6 +112,8 @@ def _watched(items: Generator[Item, None, None], own: Pass) -> Generator[Item, N
                     own.advance()
                 yield item
                 del item
+            if is_plain_loop and shard.world_size > 1 and (plan.num_records or 0) > 1:
+                _refuse_plain_loop(shard)  # This rank's share had no second sample.
             yield from items
             own.end(is_complete=True)
         finally:

@@ -5,15 +5,12 @@ from functools import cached_property
 
 from torch.utils.data import get_worker_info
 
-from ..._adapters.ranks import rank_that_differs
+from ..._adapters.ranks import require_same_pass
 from ..._engine.plan.plan import Plan
 from ..._order.hashing import key_of
 from ..._order.schedule import Cursor
 from ..._order.shard import Shard
-from .epochs import EpochClock
-
-LAST_WATCHED_STEP = 100
-"""A pass that is left before this many batches may be one rank's look at the data."""
+from .epochs import LAST_WATCHED_STEP, EpochClock
 
 
 @dataclass(eq=False)
@@ -62,6 +59,8 @@ class Pass:
     def _read_on(self) -> None:
         plan, shard = self.plan, self.shard
         self.clock.note_reading(self.start.seed)
+        if (worker := get_worker_info()) and worker.id == 0 and (digest := self._digest()):
+            self.clock.post_digest(digest, shard.neighbours)
         is_training = plan.is_shuffled or None in (plan.extent.passes, plan.extent.rounds)
         if shard.remainder or shard.world_size == 1 or is_training or not plan.is_counted:
             return
@@ -73,16 +72,14 @@ class Pass:
                 "for equal steps"
             )
 
-    def _compare_ranks(self) -> None:
+    def _digest(self) -> int:
+        """What all ranks must agree on. 0 if there is nobody to compare with."""
         plan, shard = self.plan, self.shard
-        if not (shard.is_automatic or shard.neighbours) or shard.world_size == 1 or get_worker_info():
-            return
+        if not (shard.is_automatic or shard.neighbours) or shard.world_size == 1:
+            return 0
         epoch, size = self.start.epoch * plan.is_shuffled, plan.batching.size if plan.batching else 1
-        other = rank_that_differs(key_of(plan.fingerprint, epoch, size), neighbours=shard.neighbours)
-        if other is not None:
-            raise ValueError(
-                f"this rank and rank {other} each read a share of other data, or of another order of it, so "
-                "records are lost. Datasets split themselves over ranks: give every rank the same files, "
-                "batch size and seed, as in shuffle(seed=0), and call set_epoch(epoch) if ranks make "
-                "different passes. For data that is this rank's alone, use dataset.shard(0, 1)"
-            )
+        return key_of(plan.fingerprint, epoch, size) >> 1
+
+    def _compare_ranks(self) -> None:
+        if not get_worker_info() and (digest := self._digest()):
+            require_same_pass(digest, self.shard.neighbours)

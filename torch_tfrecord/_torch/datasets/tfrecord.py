@@ -30,7 +30,7 @@ class _FromFiles:
         files: Paths,
         features: Features | Sequence[str] | None = None,
         *,
-        parse: Callable[[bytes], Any] | None = None,
+        parse: Callable[[bytes], object] | None = None,
         on_error: OnError = "raise",
         index: Paths | None = None,
         storage_options: StorageOptions = None,

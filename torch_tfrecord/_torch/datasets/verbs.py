@@ -12,7 +12,7 @@ import torch
 from torch.utils.data import default_collate
 
 from ..._adapters.ranks import Group, shard_in
-from ..._engine.plan.distinct import holds_a_record_twice
+from ..._engine.plan.distinct import cuts_a_record, holds_a_record_twice
 from ..._engine.plan.plan import ORDER_OF_VERBS, Plan
 from ..._engine.plan.stages import (
     AsTuple,
@@ -132,6 +132,11 @@ class Verbs(Generic[Sample, Same, Changed]):
         if not plan.is_counted:
             return self._same_kind(plan.then(Skip(count)))
         plan.require_plain("skip")
+        if cuts_a_record(plan, count):
+            raise ValueError(
+                f"skip({count}) falls among the windows of one record, so that take({count}) would share "
+                "their steps; split the records first, and then make windows of each part"
+            )
         return self._same_kind(plan.picked(range(min(count, plan.order.size), plan.order.size)))
 
     def split(self, sizes: Sequence[float], *, by: str | int | None = None, seed: int = 0) -> list[Same]:
@@ -153,7 +158,10 @@ class Verbs(Generic[Sample, Same, Changed]):
         plan = self._current_plan()
         if by is not None:
             owners = parts_by(plan, by, sizes, operator.index(seed))
-            return [self.select(owners == number) for number in range(len(sizes))]
+            earlier = max(each.group_splits for each in plan.with_inner_plans())
+            whole = replace(plan.unshuffled(), group_splits=earlier + 1)
+            groups = (whole.picked(np.flatnonzero(owners == number)) for number in range(len(sizes)))
+            return [self._same_kind(part.shuffled_like(plan)) for part in groups]
         plan.require_plain("split")
         order = plan.unshuffled().order
         if plan.is_mixed:
@@ -163,7 +171,8 @@ class Verbs(Generic[Sample, Same, Changed]):
         if holds_a_record_twice(plan.unshuffled()):
             raise ValueError(
                 "several samples here come from one stored record, which could then be in two parts; "
-                "split first, and then make windows or packs of each part, or repeat its records"
+                "split first, and then make windows or packs of each part, or repeat its records; "
+                "or keep them together with by="
             )
         counts = _part_sizes(list(sizes), order.size)
         parts = (order.part(*run, operator.index(seed)) for run in zip(accumulate(counts, initial=0), counts))
@@ -203,7 +212,7 @@ class Verbs(Generic[Sample, Same, Changed]):
             replace(plan, seed=seed, buffer_size=size).shuffled(plan.source.shuffle_window(size))
         )
 
-    def map(self, fn: Callable[..., Any], *, rng: bool = False) -> Changed:
+    def map(self, fn: Callable[..., object], *, rng: bool = False) -> Changed:
         """Applies a function to each sample, or after `batch` to each batch, which is much faster.
 
         Args:
@@ -251,7 +260,7 @@ class Verbs(Generic[Sample, Same, Changed]):
         return self._same_kind(plan.then(WithIds()))
 
     def batch(
-        self, size: int, *, drop_last: bool = False, collate_fn: Callable[[list[Any]], Any] | None = None
+        self, size: int, *, drop_last: bool = False, collate_fn: Callable[[list[Any]], object] | None = None
     ) -> "IterableDataset[Any]":
         """Whole batches, each parsed in one call. Iterate directly, or use `DataLoader(batch_size=None)`.
 
@@ -294,7 +303,7 @@ class Verbs(Generic[Sample, Same, Changed]):
             )
         return self._iterable(replace(plan, extent=plan.extent.repeated(times, bool(plan.batching))))
 
-    def filter(self, fn: Callable[[Sample], Any]) -> "IterableDataset[Sample]":
+    def filter(self, fn: Callable[[Sample], object]) -> "IterableDataset[Sample]":
         """Keeps some samples, or after `batch` some batches. The result has no length.
 
         On several ranks it needs an endless `repeat()` or `remainder="keep"`, since their steps differ.

@@ -11,7 +11,7 @@ from ..._engine.plan.plan import Plan
 from ..._engine.plan.stages import Batching
 from ..._order.buckets import BatchLimits
 from ..._order.order import Order
-from ..._schema.spec import Features
+from ..._schema.spec import FeatureChoice, Features
 from ..._storage.paths import PathLike, StorageOptions
 from ..._views.added_columns import AddedColumns, HeldColumns
 from ..._views.columns import given_column, published, row_count
@@ -63,7 +63,7 @@ class ViewVerbs(Verbs[Sample, Same, Changed]):
         """
         return lengths_of(self._current_plan(), name)
 
-    def with_features(self, features: Any) -> Changed:
+    def with_features(self, features: FeatureChoice) -> Changed:
         """The same records under another spec, such as a validation part without random crops.
 
         Args:
@@ -269,7 +269,7 @@ class ViewVerbs(Verbs[Sample, Same, Changed]):
         budget: int | None = None,
         size: int | None = None,
         boundaries: Sequence[int] | None = None,
-        collate_fn: Callable[[list[Any]], Any] | None = None,
+        collate_fn: Callable[[list[Any]], object] | None = None,
     ) -> "IterableDataset[Any]":
         """In place of `batch`: batches of records of like length, which need little padding.
 

@@ -136,7 +136,7 @@ def _record_stream(stream: torch.Stream, part: object) -> object:
     return part
 
 
-def map_parts(function: Callable[[Any], object], batch: Any, method: str) -> object:
+def map_parts(function: Callable[[object], object], batch: object, method: str) -> object:
     """Applies the function to whatever in the batch has this method. Containers keep their types."""
     if hasattr(batch, method):
         return function(batch)

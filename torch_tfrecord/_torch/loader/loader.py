@@ -354,7 +354,7 @@ class Loader(DataLoader[Any]):
         """
         self._passes.load(self._position_of(state, self.strict if strict is None else strict)[0])
 
-    def _position_of(self, state: Mapping[str, Any], strict: bool) -> tuple[Position, bool]:
+    def _position_of(self, state: Mapping[str, object], strict: bool) -> tuple[Position, bool]:
         """Where to go on from, and whether that is where the state stopped."""
         saved = decode_state(state, self._shard().rank)
         own = self._pass_from(cursor := saved.cursor, saved.draw if strict else "")

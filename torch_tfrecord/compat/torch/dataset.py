@@ -18,7 +18,7 @@ from .._payloads import Share, check_compression, mixed_payloads, payloads
 from .._values import Description, parsed
 from ..iterator_utils import shuffle_iterator
 
-_Transform = Callable[[Any], Any] | None
+_Transform = Callable[[Any], object] | None
 
 
 class _Dataset(IterableDataset):

@@ -192,6 +192,12 @@ def _require_no_empty_class(root: str, numbers: Numbers) -> None:
 def _earlier_splits(root: str, options: StorageOptions) -> Iterator[set[str]]:
     """The classes of the splits beside this one that come before it: train, then the others by name."""
     parent, own = os.path.split(root)
+    above, inner = os.path.basename(parent), ""
+    # The split may be named a level higher, as in `val/images` and `seg_test/seg_test`.
+    if split_named_in(above) and (
+        above == own or (split_named_in(above) == [above] and not split_named_in(own))
+    ):
+        parent, own, inner = os.path.dirname(parent), above, own
     if not split_named_in(own):
         return
     names_in = Storage(options).names_in
@@ -200,7 +206,8 @@ def _earlier_splits(root: str, options: StorageOptions) -> Iterator[set[str]]:
         for split in sorted(splits, key=lambda name: (is_held_out(split_named_in(name)), name)):
             if split == own:
                 return
-            if is_url(folder := f"{parent}/{split}") or os.path.isdir(folder):
+            folder = f"{parent}/{split}/{split if inner == own else inner}".rstrip("/")
+            if is_url(folder) or os.path.isdir(folder):
                 names = (name for name in names_in(folder) if not _is_hidden(name))
                 yield {name for name in names if _has_an_image(f"{folder}/{name}", options)}
 
