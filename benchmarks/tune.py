@@ -30,7 +30,7 @@ def gain(machine: runner.Runner, workload: str, old: Settings, new: Settings) ->
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.tune", description=__doc__)
-    parser.add_argument("peer", choices=["tf.data", "dali", "tfrecord2", "array-record", "grain"])
+    parser.add_argument("peer", choices=["tf.data", "dali", "tfrecord2", "array-record", "grain", "hf"])
     parser.add_argument("workloads", nargs="+", choices=WORKLOADS, metavar="workload")
     parser.add_argument("--only", nargs="+", metavar="SETTING", help="default: all that the peer has")
     parser.add_argument("--turns", type=int, default=3)

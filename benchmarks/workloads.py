@@ -100,7 +100,7 @@ WORKLOADS = {
     "cifar": Workload(
         "50,000 CIFAR binary records, as float32", datasets.CIFAR, "cifar", _images(32, "float32")
     ),
-    "gzip": replace(_tokens, about="`tokens`, compressed to 34% of its size", data=datasets.GZIP),
+    "gzip": replace(_tokens, about="`tokens`, compressed to 41% of its size", data=datasets.GZIP),
     "jpeg": Workload(
         "2,000 JPEGs of 500x375, about 85 kB each, resized to 224x224",
         datasets.JPEG,

@@ -8,7 +8,7 @@ from support import ID, ids_of, write_ids
 
 import torch_tfrecord as ttr
 
-cramjam = pytest.importorskip("cramjam")
+cramjam = pytest.importorskip("cramjam", exc_type=ImportError)
 pytestmark = pytest.mark.parametrize("framing", ["tensorflow", "hadoop"])
 READERS = [ttr.read_records, lambda path: ttr.TFRecordDataset(path, parse=bytes)]
 

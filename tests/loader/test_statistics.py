@@ -6,6 +6,8 @@ import os
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ from support import ID, write, write_ids
 
 import torch_tfrecord as ttr
 from torch_tfrecord._schema.parser import Parser
+from torch_tfrecord._torch.loader import statistics
 
 ways = pytest.mark.parametrize(
     "way", [{}, {"num_threads": 0}, pytest.param({"num_workers": 1}, marks=pytest.mark.slow)], ids=str
@@ -97,6 +100,16 @@ def test_a_slow_decode(tmp_path, way):
     dataset = ttr.TFRecordDataset(path, {"image": ttr.ImageFeature(64)}).repeat(10)
     stats = stats_of(ttr.Loader(dataset, 4, **way))
     assert stats.bottleneck == "decode" and "decoding" in stats.advice
+
+
+def test_a_slow_path_for_images_is_named(tmp_path, engine, monkeypatch):
+    spec = {"image": ttr.ImageFeature()}
+    dataset = ttr.TFRecordDataset(write(tmp_path / "data", [{"image": Image.new("RGB", (4, 4))}], spec), spec)
+    for shares_jpeg in True, False:
+        monkeypatch.setattr(statistics, "link_decoders", partial(SimpleNamespace, jpeg=shares_jpeg))
+        advice = stats_of(ttr.Loader(dataset, 1)).advice
+        assert ("slow path" in advice) == (engine == "native" and not shares_jpeg)
+        assert ("portable engine" in advice) == (engine == "portable")
 
 
 @pytest.mark.parametrize("threads", [0, 2])

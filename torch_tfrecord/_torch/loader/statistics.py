@@ -4,8 +4,12 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from typing import NamedTuple
 
+from ... import _native
 from ..._engine.plan.plan import Plan
 from ..._engine.running import Meter
+from ..._media.images.encoded import link_decoders
+from ..._schema.image_spec import ImageFeature
+from ..._schema.spec import leaves
 
 _STAGES = ("read", "decode", "map", "collate", "device")
 _NEGLIGIBLE_WAIT = 0.1
@@ -30,7 +34,7 @@ class LoaderStats:
             or decompression, "decode" is checking, parsing and decoding, and "map" is your own functions and
             the samples made for them. The others are "collate" and "device".
         bottleneck: The stage that your loop waited for most, or "consumer" if it hardly waited.
-        advice: A sentence that names the bottleneck and says what to change.
+        advice: Names the bottleneck and says what to change, and whether images take a slow path here.
         sources: For each dataset of a `mix`: the `samples` that it has given to all ranks in the whole run,
             and how many `passes` over it those make. In mid-epoch they are about right if a `shuffle`
             follows the `mix`, and after a `filter` they are those of the epoch's start.
@@ -114,8 +118,25 @@ class Timing:
             self.waited,
             {name: own[name] + ahead[name] for name in _STAGES},
             bottleneck,
-            f"Your loop waited {share:.0%} of the time, {self._advice(bottleneck)}.",
+            f"Your loop waited {share:.0%} of the time, {self._advice(bottleneck)}.{self._slow_path()}",
         )
+
+    @property
+    def _images(self) -> list[ImageFeature]:
+        """The specs of encoded images, which are what takes long to decode."""
+        sources = (each.source for each in self.plan.with_inner_plans())
+        specs = (spec for source in sources for _, spec in leaves(source.attributes.get("features") or {}))
+        return [spec._item for spec in specs if isinstance(spec._item, ImageFeature)]
+
+    def _slow_path(self) -> str:
+        if not _native.imaging:
+            return " The portable engine is in use; with a C compiler, installing again gives the fast one."
+        if self._images and not link_decoders().jpeg:
+            return (
+                " JPEGs take the slow path here, on which fast=True does nothing, because this build of "
+                "Pillow does not share its libjpeg-turbo."
+            )
+        return ""
 
     def _advice(self, bottleneck: str) -> str:
         source = self.plan.source
