@@ -38,4 +38,4 @@ wine:
 	touch $@
 
 clean:
-	rm -rf .venv-* .tools build demo-output torch_tfrecord/_native/*.so
+	rm -rf .venv-* .tools .platforms build demo-output torch_tfrecord/_native/*.so

@@ -52,7 +52,7 @@ def _peak_bytes() -> int:
     return 1024 * (_proc_total("self/status", "VmHWM") + private)
 
 
-def _evict(workload: Workload) -> None:
+def evict(workload: Workload) -> None:
     for path in workload.data.files:
         with open(path, "rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
@@ -172,7 +172,7 @@ def cold(trial: Trial) -> Json:
         # A new pipeline each time, because the kernel keeps pages that an old one has mapped.
         gc.collect()
         sizes = _sizes(trial.start(), trial.workload)
-        _evict(trial.workload)
+        evict(trial.workload)
         before = _proc_total("self/io", "read_bytes")
         samples, elapsed = _consume(sizes, 0, to_epoch_end=True)
         from_disk.append(_proc_total("self/io", "read_bytes") - before)
@@ -186,7 +186,7 @@ def cold(trial: Trial) -> Json:
 def oversize(trial: Trial) -> Json:
     """Samples a second from the start of a cold epoch. The process's memory has been limited."""
     sizes = _sizes(trial.start(), trial.workload)
-    _evict(trial.workload)
+    evict(trial.workload)
     samples, elapsed = _consume(sizes, 4 * trial.seconds)
     del sizes
     return {"value": samples / elapsed} | _verify(trial)
@@ -213,7 +213,7 @@ def startup(trial: Trial) -> Json:
     return {"value": now - trial.launched, "after_imports": now - imported}
 
 
-def scan(trial: Trial, evict: bool = False) -> Json:
+def scan(trial: Trial, is_cold: bool = False) -> Json:
     """Bytes a second of the files, for one scan with nothing cached but the index."""
     data = trial.workload.data
     with tempfile.TemporaryDirectory(dir=data.root) as folder:
@@ -223,8 +223,8 @@ def scan(trial: Trial, evict: bool = False) -> Json:
         shutil.copy(data.files[0], copy.files[0])
         trial.start(workload=replace(trial.workload, data=copy))()
         run = trial.start()
-        if evict:
-            _evict(trial.workload)
+        if is_cold:
+            evict(trial.workload)
         began = time.perf_counter()
         found = run()
         elapsed = time.perf_counter() - began
@@ -237,7 +237,7 @@ def scan(trial: Trial, evict: bool = False) -> Json:
 
 
 def cold_scan(trial: Trial) -> Json:
-    return scan(trial, evict=True)
+    return scan(trial, is_cold=True)
 
 
 def compute(trial: Trial) -> Json:

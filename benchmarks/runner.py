@@ -88,7 +88,7 @@ class Runner(contextlib.AbstractContextManager):
         options.data.mkdir(parents=True, exist_ok=True)
         self.options = options
         self.servers: dict[tuple[str, Path, str], _Server] = {}
-        self.in_cache: Path | None = None
+        self.in_cache: Path | str | None = None
 
     def __exit__(self, *_: object) -> None:
         for server in self.servers.values():
@@ -149,7 +149,11 @@ class Runner(contextlib.AbstractContextManager):
 
     def _fill_page_cache(self, workload: Workload) -> None:
         if workload.mode not in ("warm", "first_epoch", "many_threads", "scan", "compute", "startup"):
-            self.in_cache = None
+            if self.in_cache != workload.name and workload.mode in ("cold", "cold_scan", "oversize"):
+                # A virtual disk's host has a cache too, which only the first contender would find empty.
+                measure.evict(workload)
+                bare.read_all(workload.data.files)
+            self.in_cache = workload.name
         elif self.in_cache != workload.data.folder:
             bare.read_all(workload.data.files)
             self.in_cache = workload.data.folder

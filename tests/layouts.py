@@ -12,7 +12,7 @@ import torch_tfrecord as ttr
 def add_sidecars(folder):
     """Leaves this machine's index cache as it was, so that only the sidecars can spare a scan."""
     with (
-        tempfile.TemporaryDirectory() as cache,
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache,
         mock.patch.dict(os.environ, TORCH_TFRECORD_CACHE=cache),
         warnings.catch_warnings(action="ignore"),
     ):

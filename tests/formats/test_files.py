@@ -43,6 +43,7 @@ def test_no_match_is_an_error(files, tmp_path):
         ttr.TFRecordDataset(tmp_path / files)
 
 
+@pytest.mark.posix
 def test_a_broken_link_is_not_passed_over(tmp_path):
     write_ids(tmp_path, 2)
     (tmp_path / "gone").symlink_to(tmp_path / "nowhere")

@@ -136,6 +136,7 @@ def test_with_a_cache_each_block_is_inflated_once(large, inflated, tmp_path):
     assert inflated == []
 
 
+@pytest.mark.posix
 def test_a_cleared_index_cache_costs_time_but_no_records(large, cache_folder):
     dataset = ttr.TFRecordMapDataset(large, ID)
     shutil.rmtree(cache_folder)

@@ -148,6 +148,7 @@ def test_big_endian_arrays_keep_their_values(spec, tmp_path, engine):
     assert plain(list(ttr.TFRecordDataset(path, features))) == [{"x": [1, 2**24 + 1]}]
 
 
+@pytest.mark.posix
 def test_a_forked_child_cannot_use_the_writer(tmp_path):
     with ttr.TFRecordWriter(tmp_path / "data") as writer:
         child = multiprocessing.get_context("fork").Process(target=writer.write, args=(b"lost",))
@@ -156,6 +157,7 @@ def test_a_forked_child_cannot_use_the_writer(tmp_path):
     assert child.exitcode == 1
 
 
+@pytest.mark.posix
 def test_links_are_written_through_and_folders_refused(tmp_path):
     (tmp_path / "link").symlink_to(write(tmp_path / "target", [b"old"]))
     write(tmp_path / "link", [b"new"])

@@ -196,6 +196,7 @@ WRITERS = {
 
 
 @pytest.mark.parametrize("how", WRITERS)
+@pytest.mark.posix
 def test_the_mode_is_kept_the_data_synced_and_a_pipe_left_alone(how, tmp_path, monkeypatch):
     source, path = write(tmp_path / "source", [b"a"]), write(tmp_path / "out" / "x-00000-of-00001", [])
     path.chmod(0o660)
@@ -210,6 +211,7 @@ def test_the_mode_is_kept_the_data_synced_and_a_pipe_left_alone(how, tmp_path, m
     assert path.is_fifo() and os.listdir(path.parent) == [path.name]
 
 
+@pytest.mark.posix
 def test_a_file_system_without_locks_can_be_written_to(tmp_path, monkeypatch):
     def flock(*_):
         raise OSError(38, "Function not implemented")
@@ -302,6 +304,7 @@ def test_outdated_sidecars_are_removed(how, tmp_path):
 
 
 @pytest.mark.parametrize("mode", [0o600, 0o640])
+@pytest.mark.posix
 def test_a_sidecar_is_no_more_readable_than_its_data(mode, tmp_path):
     path = write(tmp_path / "data", [{"id": 1}])
     for each in 0o644, mode:
@@ -330,6 +333,7 @@ def test_a_mount_without_rename(how, tmp_path, monkeypatch):
     assert os.listdir(path.parent) == [path.name] and list(ttr.read_records(path)) == [b"a"]
 
 
+@pytest.mark.posix
 def test_a_mount_that_removes_nothing_refuses_to_replace_at_once(tmp_path, monkeypatch):
     refuse(monkeypatch, "replace", errno.ENOSYS, lambda *_: True)
     refuse(monkeypatch, "unlink", errno.EPERM, os.path.exists)
@@ -359,6 +363,7 @@ def test_a_conversion_closes_its_copies_before_it_removes_them(tmp_path, monkeyp
     assert not busy and os.listdir(tmp_path / "out") == ["x-00000-of-00001"]
 
 
+@pytest.mark.posix
 def test_rewriting_an_open_file_on_windows(tmp_path, monkeypatch):
     path, locked = write(tmp_path / "data", [b"old"]), set()
     monkeypatch.setattr(drafts, "sys", SimpleNamespace(platform="win32"))

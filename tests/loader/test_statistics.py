@@ -102,6 +102,13 @@ def test_a_slow_decode(tmp_path, way):
     assert stats.bottleneck == "decode" and "decoding" in stats.advice
 
 
+@pytest.mark.slow
+def test_advice_that_cannot_help_is_left_out(dataset):
+    advice = stats_of(ttr.Loader(dataset.batch(2).map(slowly))).advice
+    assert "num_workers" in advice and "after batch" not in advice and "Collate" not in advice
+    assert "use a Collate" in stats_of(ttr.Loader(dataset, 2, collate_fn=slowly)).advice
+
+
 def test_a_slow_path_for_images_is_named(tmp_path, engine, monkeypatch):
     spec = {"image": ttr.ImageFeature()}
     dataset = ttr.TFRecordDataset(write(tmp_path / "data", [{"image": Image.new("RGB", (4, 4))}], spec), spec)
@@ -162,7 +169,7 @@ def test_ranks_that_are_bound_to_their_cores_keep_them(dataset, monkeypatch, tmp
     assert ttr.Loader(dataset.with_features({"image": ttr.ImageFeature()}), 4).num_threads == threads
 
 
-@pytest.mark.parametrize(("cores", "ranks", "threads"), [(6, 1, 6), (48, 8, 6), (128, 2, 16), (2, 4, 1)])
+@pytest.mark.parametrize(("cores", "ranks", "threads"), [(6, 1, 6), (48, 8, 6), (128, 2, 32), (2, 4, 1)])
 def test_default_threads_share_the_cores(dataset, monkeypatch, tmp_path, cores, ranks, threads):
     monkeypatch.setattr("torch_tfrecord._storage.resources._PROC", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores), raising=False)

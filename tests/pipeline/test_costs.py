@@ -100,6 +100,7 @@ def test_a_shuffled_mixture_works_out_each_period_once_and_few_at_first(monkeypa
 
 
 @pytest.mark.parametrize("loss", ["deleted", "damaged"])
+@pytest.mark.posix
 def test_gzip_is_not_inflated_from_its_start_once_the_cache_is_lost(
     loss, tmp_path, cache_folder, monkeypatch
 ):

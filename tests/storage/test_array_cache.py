@@ -126,7 +126,7 @@ def test_a_cap_that_is_no_number_is_named(make, monkeypatch):
         ttr.TFRecordDataset(make("a"), TOKENS)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="it has no modes")
+@pytest.mark.posix
 def test_no_other_user_can_read_what_is_cached(tmp_path, cache_folder):
     (cache_folder / "indexes").mkdir(0o755)  # As an earlier release left it.
     path = write(tmp_path / "data", [{"tokens": [n]} for n in range(9000)], compression="gzip")
@@ -157,7 +157,7 @@ def test_the_cache_can_be_deleted_before_any_file_in_it_is_opened(make, cache_fo
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(sys.platform == "win32", reason="it has no limit on the size of a file")
+@pytest.mark.posix
 def test_a_disk_that_fills_up_costs_only_time(tmp_path, cache_folder):
     path = write(tmp_path / "data", [{"tokens": np.arange(1000) + n} for n in range(1500)])
     code = """
@@ -170,6 +170,7 @@ def test_a_disk_that_fills_up_costs_only_time(tmp_path, cache_folder):
     assert not list(cache_folder.rglob("*.tmp"))
 
 
+@pytest.mark.posix
 def test_a_pickled_view_outlives_the_cache(make, cache_folder):
     packs = ttr.TFRecordDataset(make("a"), TOKENS).pack({"tokens": 512})
     pickled = pickle.dumps(packs)

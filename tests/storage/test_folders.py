@@ -85,7 +85,7 @@ def test_a_folder_reads_whole(make, layout):
     [("b.tfrecord", "version https://git-lfs.github.com/spec/v1"), ("b.md", bytes(99)), ("b", "Not found")],
 )
 def test_what_may_be_damaged_data_is_not_left_out(make, name, content):
-    with pytest.raises(ttr.TFRecordError, match=f"table/{name}"):
+    with pytest.raises(ttr.TFRecordError, match=f"table.{name}"):
         read(make({"a": 0, name: content}))
 
 
@@ -104,10 +104,10 @@ def test_only_the_parts_that_databricks_committed_are_read(make):
 
 def test_data_in_subfolders_is_named_with_the_glob_that_reads_it(make):
     root = make({"README.md": "Splits", "test/a": 1, "train/deep/a": 2, "train/_temporary/a": 9})
-    with pytest.raises(FileNotFoundError, match=r"table/test, or read them all with .*table/\*\*"):
+    with pytest.raises(FileNotFoundError, match=r"table.test, or read them all with .*table/\*\*"):
         read(root)
     make({"a": 0})
-    with pytest.raises(ValueError, match=r'subfolder .*table/test; name ".*table/\*" .* ".*table/\*\*"'):
+    with pytest.raises(ValueError, match=r'subfolder .*table.test; name ".*table/\*" .* ".*table/\*\*"'):
         read(root)
     assert not tools.verify(root)
     assert read(f"{root}/*") == [0]
@@ -201,7 +201,7 @@ def test_a_missing_shard_is_refused_with_the_list_of_those_that_are_there(make):
             read(files)
     assert read(quoted_in(refusal)) == [0, 1, 2, 4]
     assert read(f"{root}/x-0000[0-2]-*") == [0, 1, 2]
-    assert [fault.path for fault in tools.verify(root).faults] == [f"{root}/x-00003-of-00005"]
+    assert [Path(fault.path) for fault in tools.verify(root).faults] == [Path(root, "x-00003-of-00005")]
     report, names = tools.inspect(root), {}
     exec(report.code, names)
     assert ids_of(names["dataset"]) == [0, 1, 2, 4] and "only 4" in report.damage[0]
@@ -212,7 +212,7 @@ def test_a_set_may_start_at_one_or_be_spread_over_folders(make):
     assert read(f"{root}/a") == [1, 2, 3] and read(f"{root}/a/x-0[0-2]*") == [1, 2]
     assert read(f"{root}/[bc]/y-*") == [4, 5] == read([f"{root}/b", f"{root}/c"])
     make({"c/y-0-of-2": 6})
-    with pytest.raises(ttr.CorruptRecordError, match="b/y-"):
+    with pytest.raises(ttr.CorruptRecordError, match=r"b.y-"):
         read(f"{root}/[bc]/y-*")
 
 
@@ -235,6 +235,7 @@ def test_a_local_name_is_taken_as_it_is_first(tmp_path):
     assert read(f"file://localhost{tmp_path}/d*") == [2]
 
 
+@pytest.mark.posix
 def test_messages_escape_the_control_characters_of_a_name(make):
     root = make({"train\x1b[31m": 0, "test": 1, "sub\x1b/x\x1b-0-of-2": 2})
     wrong = {"id": ttr.FixedLenFeature((), "bytes")}
@@ -247,6 +248,7 @@ def test_messages_escape_the_control_characters_of_a_name(make):
     assert own.value.__notes__[0].isprintable()
 
 
+@pytest.mark.posix
 def test_two_dots_after_a_link_lead_where_the_system_says(tmp_path):
     (tmp_path / "real" / "inner").mkdir(parents=True)
     (tmp_path / "link").symlink_to(tmp_path / "real" / "inner")

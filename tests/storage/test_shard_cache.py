@@ -137,6 +137,7 @@ def test_an_unusable_cache_warns_once_and_reading_goes_on(tmp_path, problem):
     assert len(caught) == 1
 
 
+@pytest.mark.posix
 def test_a_disk_that_refuses_large_files_does_not_stop_reading(tmp_path, cache):
     dataset = ttr.TFRecordDataset(write_ids(tmp_path / "data", 30, "gzip", noise=1000), ID, cache=cache)
 

@@ -70,6 +70,7 @@ def test_head_prints_json_lines(tmp_path):
 
 
 @pytest.mark.parametrize("command", [["inspect"], ["inspect", "--json"], ["head"], ["index", "--sidecar"]])
+@pytest.mark.posix
 def test_control_characters_are_escaped(tmp_path, command):
     odd = "\x1b[2J\x9b\x7f\u202e\r"
     output = run(*command, write(tmp_path / f"a{odd}", [{odd: odd}]))

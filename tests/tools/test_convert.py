@@ -15,7 +15,7 @@ from torch_tfrecord import tools
 
 def contents(folder):
     return {
-        str(p.relative_to(folder)): p.read_bytes()
+        p.relative_to(folder).as_posix(): p.read_bytes()
         for p in sorted(folder.rglob("*"))
         if p.is_file() and not p.name.endswith((".torch_tfrecord-images", ".classes.json"))
     }
@@ -307,6 +307,7 @@ def test_force_never_removes_the_users_own_images(name, converted_before, tmp_pa
     assert contents(out) == before
 
 
+@pytest.mark.posix
 def test_force_replaces_converted_images_and_follows_no_link(tmp_path):
     out, elsewhere = tmp_path / "out", tmp_path / "elsewhere"
     tools.convert(picture_records(tmp_path / "data", [(0, "cat"), (1, "dog")]), out, to="images")

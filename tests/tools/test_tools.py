@@ -137,7 +137,9 @@ def test_verify_and_repair_go_on_after_damage(tmp_path, pack):
     repaired = tools.repair(tmp_path / "a", tmp_path / "b")
     assert (repaired.records, repaired.lost) == (6, report.faults)
     assert list(ttr.read_records(tmp_path / "b")) == [payloads[n] for n in (0, 2, 3, 5, 7, 8)]
-    (tmp_path / "link").symlink_to(tmp_path / "a")
+    (tmp_path / "link").hardlink_to(tmp_path / "a") if os.name == "nt" else (tmp_path / "link").symlink_to(
+        "a"
+    )
     with pytest.raises(ValueError, match="is the source"):
         tools.repair(tmp_path / "a", tmp_path / "link", force=True)
     assert (tmp_path / "a").read_bytes() == damaged
@@ -244,7 +246,9 @@ def test_verify_reports_a_missing_shard(tmp_path):
     os.remove(done.paths[1])
     for files in tmp_path / "sh", tmp_path / "sh/t-*":
         report = tools.verify(files)
-        assert report.records == 6 and [fault.path for fault in report.faults] == [done.paths[1]]
+        assert report.records == 6 and [os.path.normpath(fault.path) for fault in report.faults] == [
+            done.paths[1]
+        ]
     assert tools.verify(done.paths[0]).ok
 
 

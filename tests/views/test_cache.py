@@ -187,7 +187,11 @@ def is_rare(sample):
             "function",
         ),
         (lambda ds: ds.skip(1), lambda ds: ds.skip(2), "other files or records"),
-        (lambda ds: ds.filter(bool).take(5), lambda ds: ds.filter(bool).take(6), "other arguments"),
+        (
+            lambda ds: ds.filter(bool).take(5),
+            lambda ds: ds.filter(bool).take(6),
+            "other functions or arguments",
+        ),
         (
             lambda ds: ds.with_columns({"x": np.zeros(640)}),
             lambda ds: ds.with_columns({"x": np.arange(640.0) == 333}),

@@ -74,7 +74,7 @@ def test_damage_is_located_in_its_part(tmp_path, view):
     dataset = view(ttr.concatenate(halves(tmp_path)))
     last = RECORDS[-1]["tokens"][0]
     flip_byte(tmp_path / "b" / "part-00001", bytes([last & 127 | 128, last >> 7 & 127 | 128, last >> 14]))
-    with pytest.raises(ttr.CorruptRecordError, match=r"b/part-00001: record 6 "):
+    with pytest.raises(ttr.CorruptRecordError, match=r"b.part-00001: record 6 "):
         list(dataset.batch(1000))
 
 

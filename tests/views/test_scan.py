@@ -87,6 +87,7 @@ def test_damaged_cache_entries_are_rebuilt(folder, cache_folder, damage):
 
 
 @pytest.mark.parametrize("elsewhere", [False, True])
+@pytest.mark.posix
 def test_a_sidecar_spares_another_machine_the_scan(folder, tmp_path, cache_folder, scanned, elsewhere):
     expected, place = samples(windows_of(folder)), tmp_path / "indexes" if elsewhere else None
     where = ["--folder", str(place)] if place else ["--sidecar"]
@@ -102,6 +103,7 @@ def test_a_sidecar_spares_another_machine_the_scan(folder, tmp_path, cache_folde
 
 
 @pytest.mark.parametrize("fault", ["stale", "damaged"])
+@pytest.mark.posix
 def test_a_wrong_sidecar_is_reported_and_not_believed(folder, cache_folder, fault):
     tools.index(folder, sidecar=True, fields=["score"])
     shutil.rmtree(cache_folder)

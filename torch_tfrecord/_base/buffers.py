@@ -5,13 +5,16 @@ blocks back to the system on every free.
 """
 
 import math
+import mmap
 import weakref
 from collections import deque
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 SMALLEST_POOLED = 128 << 10
+_SMALLEST_MAPPED = 4 << 20
 _LARGEST = 256 << 20
 _IDLE_BYTES = 512 << 20
 _IDLE_BLOCKS = 128
@@ -45,9 +48,22 @@ def _take(size: int) -> np.ndarray:
         _idle.appendleft(block)
     # Rounding up lets it serve the slightly larger requests to come. Pages that nobody touches are free.
     size += -size % (1 << size.bit_length() - 3)
+    if size >= _SMALLEST_MAPPED and hasattr(mmap, "MADV_HUGEPAGE"):
+        return _mapped(size)
     block = np.empty(size + _ALIGNMENT, np.uint8)
     start = -block.ctypes.data % _ALIGNMENT
     return block[start : start + size]
+
+
+def _mapped(size: int) -> np.ndarray:
+    """NumPy would hold the GIL while the system frees these pages, which takes milliseconds."""
+    try:
+        pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    except OSError as error:
+        raise MemoryError(f"no memory for a batch of {size:,} bytes") from error
+    with suppress(OSError):  # Not every kernel has them.
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, np.uint8)
 
 
 def _give_back(block: np.ndarray) -> None:

@@ -79,8 +79,9 @@ class Workspace:
             return
         # If an abandoned workspace has lost its files, the lock's file is a later writer's.
         is_ours = self._lock and (not self._lock.closed or any(map(os.path.lexists, self._names)))
-        while self._names:
-            _remove(self._names.pop())
+        for name in self._names:
+            _remove(name)
+        self._names = list(filter(os.path.lexists, self._names))  # On Windows, those that are still open.
         try:
             if is_ours:
                 os.unlink(self._lock_path)

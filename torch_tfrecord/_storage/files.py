@@ -80,10 +80,10 @@ class LocalFile(File):
         if not stat.S_ISREG(status.st_mode):
             raise FormatError(f"{self.name}: expected a regular file, found a folder, pipe or device")
         self.size, self.stamp = status.st_size, _stamp_of(status)
-        # Copying tools restore the modification time, but none can restore the change time.
-        self.version = f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
-        if sys.platform == "win32":  # There `st_ctime` is the time of creation, which a rewrite keeps.
-            self.version += f"-{_change_time_on_windows(self.name)}"
+        # Copying tools restore the modification time, but none can restore the change time. On Windows,
+        # `st_ctime` is the time of creation, which a rewrite keeps.
+        self.changed_ns = _change_time_on_windows(self.name) or status.st_ctime_ns
+        self.version = f"{status.st_size}-{status.st_mtime_ns}-{self.changed_ns}"
 
     def read(self, start: int, size: int) -> bytes:
         with self.opened() as read:
@@ -155,7 +155,7 @@ def _change_time_on_windows(path: str) -> int:
     with open(path, "rb", buffering=0) as stream:
         handle = ctypes.c_void_p(msvcrt.get_osfhandle(stream.fileno()))
         ctypes.windll.kernel32.GetFileInformationByHandleEx(handle, 0, basic_info, ctypes.sizeof(basic_info))
-    return basic_info[3]
+    return 100 * basic_info[3]
 
 
 def _stamp_of(status: os.stat_result) -> tuple[int, int, int, int]:

@@ -325,9 +325,9 @@ def _may_have_changed(file: File, sidecar: File, notes: Notes) -> bool:
         return False
     if not (isinstance(file, LocalFile) and isinstance(sidecar, LocalFile)):
         return is_same_place
-    (_, modified, changed, _), (_, sidecar_modified, sidecar_changed, _) = file.stamp, sidecar.stamp
+    (_, modified, *_), (_, sidecar_modified, *_) = file.stamp, sidecar.stamp
     # A file that was moved into the place keeps its old modification time, but not its change time.
-    return modified > sidecar_modified or (is_same_place and changed >= sidecar_changed)
+    return modified > sidecar_modified or (is_same_place and file.changed_ns >= sidecar.changed_ns)
 
 
 def _samples_of(file: File) -> str:

@@ -7,6 +7,7 @@ from functools import partial
 from itertools import count, repeat
 from typing import Any
 
+from ..._base.concurrency import stop_if_abandoned
 from ..._base.faults import Location, RowFault
 from ..._batching.rows import Row, gather_rows, only_looks_up, rows_of
 from ..._batching.samples import handed_out, to_samples, with_planar_images
@@ -105,6 +106,7 @@ class ItemMaker:
                 with self._meter.decoding(len(task.ids), len(task.ids) * source.record_bytes):
                     parts = read_batches(plan, task) if plan.batching else [read(plan, task, at_least)]
                 for mark, loaded in enumerate(parts, first):
+                    stop_if_abandoned()  # Before torch is used, which aborts a process that is ending.
                     if self._needs_samples and source.schema is not None and len(loaded.ids):
                         loaded = loaded._replace(columns=with_planar_images(loaded.columns, source.schema))
                     yield loaded, mark

@@ -16,7 +16,11 @@ static int get_buffer(PyObject *self, Py_buffer *view, int flags) {
 }
 
 static void dealloc(PyObject *self) {
-    free(((Memory *)self)->vector.data);
+    Vector vector = ((Memory *)self)->vector;
+    /* The system takes about a millisecond to free this much, which other threads need not wait for. */
+    PyThreadState *thread = vector.size >= 8 << 20 ? PyEval_SaveThread() : NULL;
+    free(vector.data);
+    if (thread) PyEval_RestoreThread(thread);
     PyObject_Free(self);
     Py_DECREF((PyObject *)memory_type);
 }

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 Items = Generator[Item, None, None]
 
-_MOST_DEFAULT_THREADS = 16
+_MOST_DEFAULT_THREADS = 32
 _SPARE_TASKS = 4
 _WORKER_OPTIONS = ("num_workers", "timeout", "worker_init_fn", "multiprocessing_context", "prefetch_factor")
 

@@ -68,7 +68,7 @@ class Loader(DataLoader[Any]):
         seed: Of `shuffle` and the sampler, and of the crops and flips of a dataset that has no shuffle.
             The default is as for `dataset.shuffle`.
         num_threads: How many threads fetch ahead; with 0, none. The default is this rank's share of the
-            cores, and at most 16; or 1 where the portable engine has no images to decode. Passing it says
+            cores, and at most 32; or 1 where the portable engine has no images to decode. Passing it says
             that your own functions and dataset are thread-safe. Otherwise they run in order, on the thread
             that iterates.
         num_workers: Fetch in this many processes instead, for transforms that hold the GIL.

@@ -1,11 +1,16 @@
 """What a pass cost, and which stage held it back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from time import perf_counter
 from typing import NamedTuple
 
 from ... import _native
+from ..._adapters.ranks import cores_of_rank
+from ..._batching.trees import leaf_paths
 from ..._engine.plan.plan import Plan
+from ..._engine.plan.stages import Batching, Filter, FlatMap, Map
 from ..._engine.running import Meter
 from ..._media.images.encoded import link_decoders
 from ..._schema.image_spec import ImageFeature
@@ -13,6 +18,7 @@ from ..._schema.spec import leaves
 
 _STAGES = ("read", "decode", "map", "collate", "device")
 _NEGLIGIBLE_WAIT = 0.1
+_WORTH_A_WORKER = 50e-6  # Seconds for a sample. Quicker functions are slower on workers or threads.
 
 
 class SourceStats(NamedTuple):
@@ -110,6 +116,8 @@ class Timing:
         scale = blocked / max(sum(ahead[name] for name in _STAGES), 1e-9)
         slowest = max(_STAGES, key=lambda name: own[name] + scale * ahead[name])
         bottleneck = "consumer" if share < _NEGLIGIBLE_WAIT else slowest
+        per_sample = (own["map"] + ahead["map"]) / max(1, own["samples"] + ahead["samples"])
+        advice = self._advice(bottleneck, per_sample)
         return LoaderStats(
             int(own["samples"] + ahead["samples"]),
             int(own["bytes"] + ahead["bytes"]),
@@ -118,7 +126,7 @@ class Timing:
             self.waited,
             {name: own[name] + ahead[name] for name in _STAGES},
             bottleneck,
-            f"Your loop waited {share:.0%} of the time, {self._advice(bottleneck)}.{self._slow_path()}",
+            f"Your loop waited {share:.0%} of the time, {advice}.{self._slow_path()}",
         )
 
     @property
@@ -127,6 +135,10 @@ class Timing:
         sources = (each.source for each in self.plan.with_inner_plans())
         specs = (spec for source in sources for _, spec in leaves(source.attributes.get("features") or {}))
         return [spec._item for spec in specs if isinstance(spec._item, ImageFeature)]
+
+    @property
+    def _has_pixels(self) -> bool:
+        return any(each.is_image for _, each in leaf_paths(self.plan.source.schema or {}))
 
     def _slow_path(self) -> str:
         if not _native.imaging:
@@ -138,24 +150,44 @@ class Timing:
             )
         return ""
 
-    def _advice(self, bottleneck: str) -> str:
-        source = self.plan.source
-        more = f"more than {self.workers} workers" if self.workers else f"more than {self.threads} threads"
-        if bottleneck == "read" and source.block_starts is not None:
-            return "mostly for downloads or decompression: pass cache=ShardCache(...), or use plain files"
-        if bottleneck == "read":
-            order = "" if self.plan.window else "shuffle(buffer_size), which reads in long runs, "
-            return f"mostly for the disk: try {order}{more}, or a faster disk"
-        if bottleneck == "decode":
-            return (
-                "mostly for decoding: leave out fields that you don't use, pass fast=True for JPEGs, "
-                f"or try {more} if cores are free"
+    def _advice(self, bottleneck: str, map_seconds: float) -> str:
+        """Only what can help this pipeline. `map_seconds` are those for each sample."""
+        if bottleneck == "consumer":
+            return "so the bottleneck is the consumer and a faster loader would change little"
+        plan, readers = self.plan, "workers" if self.workers else "threads"
+        has_free_cores = (self.workers or self.threads) < cores_of_rank()
+        more = has_free_cores and f"use more than {self.workers or self.threads} {readers}"
+        remedies: Sequence[object]
+        if bottleneck == "read" and plan.source.block_starts is not None:
+            cause, remedies = (
+                "downloads or decompression",
+                ["use plain local files", "pass cache=ShardCache(...)"],
             )
-        if bottleneck == "map":
-            spread = more if self.workers else "num_workers, or num_threads if they are thread-safe"
-            return f"mostly for map and your other functions: move them after batch, or try {spread}"
-        return {
-            "consumer": "so the bottleneck is the consumer and a faster loader would change little",
-            "collate": "mostly for collate: use a Collate rather than a function, and device= for images",
-            "device": "mostly for pinning and copies to the device: send fewer fields, or narrower dtypes",
-        }[bottleneck]
+        elif bottleneck == "read":
+            is_scattered = plan.order.shuffles and not plan.window
+            cause, remedies = "the disk", [is_scattered and "pass shuffle a buffer_size", "use a faster disk"]
+        elif bottleneck == "decode":
+            could_shrink = any(each.size and not each.fast for each in self._images)
+            fast = could_shrink and "pass fast=True if JPEGs are at least twice their output's size"
+            cause, remedies = "decoding", ["leave out fields that you don't use", fast, more]
+        elif bottleneck == "map":
+            before = takewhile(lambda stage: not isinstance(stage, Batching), plan.stages)
+            spread = more if self.workers else "pass num_workers, or num_threads if they release the GIL"
+            cause = "map and your other functions"
+            remedies = [
+                any(isinstance(stage, Map | Filter | FlatMap) for stage in before)
+                and "move them after batch",
+                plan.batching and not plan.batching.own_collate and "use a Collate rather than a function",
+                map_seconds > _WORTH_A_WORKER and spread,
+            ]
+        elif bottleneck == "collate":
+            is_users = plan.batching and not plan.batching.own_collate
+            cause = "collate"
+            remedies = [
+                is_users and "use a Collate rather than a function",
+                self._has_pixels and not is_users and "keep pixels uint8 until device= converts them",
+            ]
+        else:
+            cause, remedies = "pinning and copies to the device", ["send fewer fields", "narrower dtypes"]
+        listed = ", or ".join(str(each) for each in remedies if each)
+        return f"mostly for {cause}: {listed}" if listed else f"mostly for {cause}"
