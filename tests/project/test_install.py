@@ -1,6 +1,7 @@
 """Installs the package outside the checkout. These need pip's package index, so `.ci/run` asks for them."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,12 +13,12 @@ pytestmark = pytest.mark.skipif(
 )
 
 ROOT = Path(__file__).resolve().parents[2]
-USE = """
-import sys, torch_tfrecord as ttr
+SNIPPET = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.S)[0]
+USE = f"""
+import sys
+{SNIPPET}
 assert ttr.__file__.startswith(sys.argv[1]), ttr.__file__
-with ttr.TFRecordWriter("data") as writer:
-    writer.write({"x": 7})
-print(ttr.engine(), next(iter(ttr.Loader(ttr.TFRecordDataset("data"), 1)))["x"].tolist())
+print(ttr.engine(), dataset.num_records)
 """
 
 
@@ -37,7 +38,7 @@ def test_from_a_wheel_built_from_the_source_archive(tmp_path):
     subprocess.run([sys.executable, "-m", "build", "--outdir", tmp_path, ROOT], check=True)
     (wheel,) = tmp_path.glob("*-cp311-abi3-*.whl")
     run = install_and_use(wheel, tmp_path)
-    assert run.stdout == "native [7]\n", run.stderr
+    assert run.stdout == "native 1000\n", run.stderr
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is no git checkout")
@@ -46,5 +47,5 @@ def test_from_a_wheel_built_from_the_source_archive(tmp_path):
 )
 def test_from_git(environment, engine, tmp_path):
     run = install_and_use(f"git+{ROOT.as_uri()}", tmp_path, **environment)
-    assert run.stdout == f"{engine} [7]\n", run.stderr
+    assert run.stdout == f"{engine} 1000\n", run.stderr
     assert run.stderr.count("slower portable engine") == (engine == "portable")
