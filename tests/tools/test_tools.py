@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -246,9 +247,7 @@ def test_verify_reports_a_missing_shard(tmp_path):
     os.remove(done.paths[1])
     for files in tmp_path / "sh", tmp_path / "sh/t-*":
         report = tools.verify(files)
-        assert report.records == 6 and [os.path.normpath(fault.path) for fault in report.faults] == [
-            done.paths[1]
-        ]
+        assert report.records == 6 and [Path(fault.path) for fault in report.faults] == [Path(done.paths[1])]
     assert tools.verify(done.paths[0]).ok
 
 

@@ -82,6 +82,7 @@ class Claim:
 
     def release(self) -> None:
         if not self.is_held:
+            self.workspace.remove_files()
             return
         self.is_held = False
         if _open.get(self._key) is self:

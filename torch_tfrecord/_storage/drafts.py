@@ -74,14 +74,18 @@ class Workspace:
         if self._lock:
             self._lock.close()
 
+    def remove_files(self) -> None:
+        """Windows keeps those that are open, for a later call."""
+        for name in self._names if os.getpid() == self._owner else ():
+            _remove(name)
+        self._names = list(filter(os.path.lexists, self._names))
+
     def release(self) -> None:
         if os.getpid() != self._owner:
             return
         # If an abandoned workspace has lost its files, the lock's file is a later writer's.
         is_ours = self._lock and (not self._lock.closed or any(map(os.path.lexists, self._names)))
-        for name in self._names:
-            _remove(name)
-        self._names = list(filter(os.path.lexists, self._names))  # On Windows, those that are still open.
+        self.remove_files()
         try:
             if is_ours:
                 os.unlink(self._lock_path)
