@@ -13,7 +13,7 @@ from ..._base.faults import warn
 from ..._base.limits import DEFAULT_LIMITS, Limits
 from ..._schema.spec import Spec
 from ..._storage.files import LocalFile
-from ..._storage.names import without_secrets
+from ..._storage.names import TEXT_SUFFIXES, without_secrets
 from ..._storage.paths import PathLike, Paths, StorageOptions, warn_of_unused_options
 from ..._storage.places import Storage
 from ..._writing.shards import checked_compression
@@ -194,7 +194,8 @@ def convert(
 def _identified(source: Paths, options: StorageOptions, limits: Limits, kind: Kind | None) -> Found:
     """A table of text would otherwise be taken for damaged records, or by its size for CIFAR."""
     found = identify(source, options, limits, kind)
-    if found.files and not any(file.size for file in found.files):
+    # An empty file is a sound one of no records, unless it is named as text.
+    if found.files and not found.files[0].size and found.files[0].name.lower().endswith(TEXT_SUFFIXES):
         raise FormatError(f"{found.files[0].name}: the file is empty, so there is nothing to convert")
     if kind is None and found.files and (table := _TEXT_TABLE.search(name := found.files[0].name)):
         head = found.files[0].read(0, 64)
