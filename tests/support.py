@@ -1,7 +1,10 @@
 """Files and checks that many tests need."""
 
 import os
+import stat
 import threading
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -53,5 +56,14 @@ def plain(value):
 
 
 def resources():
-    """The threads and open files of this process."""
-    return threading.active_count(), len(os.listdir("/dev/fd"))
+    """Our threads, and the open files of this process. Compare with `<=`: those of earlier tests may end."""
+    held = {thread for thread in threading.enumerate() if thread.name.startswith("torch_tfrecord")}
+    # A process keeps one lease on the cache open for life.
+    leases = {path.stat().st_ino for path in Path(os.environ["TORCH_TFRECORD_CACHE"]).glob("leases/*")}
+    for descriptor in map(int, os.listdir("/dev/fd")):
+        with suppress(OSError):  # The listing's own descriptor is closed by now.
+            status = os.fstat(descriptor)
+            # The tests' servers open sockets at any time.
+            if not stat.S_ISSOCK(status.st_mode) and status.st_ino not in leases:
+                held.add((descriptor, status.st_ino))
+    return held

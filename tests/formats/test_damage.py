@@ -248,7 +248,7 @@ def test_a_file_changed_in_a_later_epoch_when_it_is_mapped(change, during, tmp_p
     gc.collect()
     before = resources()
     assert all(sorted(ids_of(loader)) == list(range(1000)) for _ in range(3))
-    assert resources() == before
+    assert resources() <= before
     batches = iter(loader)
     if during:
         next(batches)

@@ -210,7 +210,7 @@ def test_an_error_comes_after_the_batches_before_it(events):
     with pytest.raises(ZeroDivisionError):
         seen.extend(ttr.Loader(failing, device="meta"))
     assert len(seen) == 2
-    assert resources() == before
+    assert resources() <= before
 
 
 @pytest.mark.parametrize("device", ["cpu", cuda])

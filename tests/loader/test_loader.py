@@ -74,7 +74,7 @@ def test_an_error_arrives_in_order_and_leaves_nothing(dataset):
         ):
             seen += ids_of([batch])
     assert seen == list(range(30))
-    assert resources() == before
+    assert resources() <= before
 
 
 @pytest.mark.slow
@@ -86,13 +86,13 @@ def test_leaving_early_leaves_nothing(make, dataset):
     before, loader = resources(), make(dataset.shuffle())
     for _ in loader:
         break
-    assert resources() == before
+    assert resources() <= before
 
 
 def test_threads_end_with_the_last_batch(dataset):
     before, batches = resources(), iter(ttr.Loader(dataset, 60))
     assert len(ids_of([next(batches), next(batches)])) == 101
-    assert resources() == before
+    assert resources() <= before
 
 
 def test_wrong_arguments(dataset):
@@ -187,4 +187,4 @@ def test_reading_ahead_into_the_page_cache_leaves_nothing(tmp_path):
     gc.collect()
     before = resources()
     assert sorted(ids_of(ttr.Loader(dataset, 8))) == list(range(100))
-    assert resources() == before
+    assert resources() <= before

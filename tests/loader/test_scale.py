@@ -45,14 +45,14 @@ def test_memory_threads_and_files_are_flat_over_twenty_epochs(tmp_path, kind):
             assert sorted(ids_of(loader)) == list(range(500))
         gc.collect()
         buffers._idle.clear()  # They have a limit of their own, and how many there are depends on timing.
-        return tracemalloc.get_traced_memory()[0], *resources()
+        return tracemalloc.get_traced_memory()[0], len(resources())
 
     tracemalloc.start()
     try:
-        (memory, threads, files), later = after(2), after(18)
+        (memory, held), (later_memory, later_held) = after(2), after(18)
     finally:
         tracemalloc.stop()
-    assert later[0] < memory + 100_000 and later[1] <= threads and later[2] <= files
+    assert later_memory < memory + 100_000 and later_held <= held
 
 
 @pytest.fixture
