@@ -94,6 +94,13 @@ def test_a_small_share_does_not_load_whole_files(paths, read, monkeypatch):
     assert sum(spans[:, 2].sum() for spans in loads) == sum(map(os.path.getsize, paths))
 
 
+def test_a_peek_at_cold_files_reads_one_batch(paths, monkeypatch):
+    monkeypatch.setattr(FileTable, "is_cached", lambda *_: False)
+    loader = ttr.Loader(ttr.TFRecordDataset(paths, ID).shuffle(seed=0), 8, num_threads=2)
+    next(iter(loader))
+    assert loader.stats().bytes == pytest.approx(8 * FILE_BYTES / 256, rel=0.1)
+
+
 @pytest.mark.parametrize(("kind", "fills"), [("fuse.gcsfuse", 2), ("tmpfs", 1)])
 def test_a_fuse_mount_is_loaded_again_in_each_pass(paths, kind, fills, machine, monkeypatch):
     machine("0::/\n", f"/ {V2}", {})

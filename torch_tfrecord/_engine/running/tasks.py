@@ -69,13 +69,15 @@ def tasks_of(
     for (chunk, offsets), fetched in _read_ahead(plan, chunks, ahead):
         ids, keys = chunk.ids, plan.keys(chunk.ids, chunk.passes, chunk.draws)
         ends, joined = chunk.ends, batches if plan.batching else batches * group
-        for first, last in _runs(len(ends), offsets, joined, max(_GROUP_BYTES, task_bytes)):
+        # Scattered reads from a cold disk cut up the loading that may follow, so a peek gets one batch.
+        at_first = joined // batches if not given and ahead.page_cache.is_waiting else joined
+        for first, last in _runs(len(ends), offsets, at_first, joined, max(_GROUP_BYTES, task_bytes)):
             rows = slice(ends[first - 1] if first else 0, ends[last - 1])
             cuts = tuple(end - rows.start for end in ends[first : last - 1]) if plan.batching else ()
-            yield Task(ids[rows], None if keys is None else keys[rows], fetched, rows, cursor.epoch, cuts)
             given, given_tasks = given + rows.stop - rows.start, given_tasks + 1
-            if given >= peek[0] and given_tasks >= peek[1]:
+            if given >= peek[0] and given_tasks > peek[1]:
                 ahead.page_cache.commit()
+            yield Task(ids[rows], None if keys is None else keys[rows], fetched, rows, cursor.epoch, cuts)
 
 
 class _Weighed(NamedTuple):
@@ -95,15 +97,17 @@ def _weighed(source: Source, chunks: Iterator[Chunk], most_bytes: int) -> Iterat
         if source.block_starts is None or offsets[-1] <= _SLACK * most_bytes:
             yield _Weighed(chunk, offsets)
             continue
-        for first, last in _runs(steps, offsets, steps, most_bytes):
+        for first, last in _runs(steps, offsets, steps, steps, most_bytes):
             yield _Weighed(chunk.steps(first, last), offsets[first : last + 1] - offsets[first])
 
 
-def _runs(steps: int, offsets: np.ndarray | None, most: int, most_bytes: int) -> Iterator[tuple[int, int]]:
-    """Runs of steps that keep to both limits, or are one step long."""
+def _runs(
+    steps: int, offsets: np.ndarray | None, most_at_first: int, most: int, most_bytes: int
+) -> Iterator[tuple[int, int]]:
+    """Runs of steps that keep to the limits, or are one step long."""
     first = 0
     while first < steps:
-        last = min(first + most, steps)
+        last = min(first + (most if first else most_at_first), steps)
         if offsets is not None and offsets[last] - offsets[first] > most_bytes:
             last = max(first + 1, int(offsets.searchsorted(offsets[first] + most_bytes, "right")) - 1)
         yield first, last
