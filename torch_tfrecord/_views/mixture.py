@@ -40,11 +40,11 @@ class Mixture(Composite):
 
     def block_spread(self) -> tuple[int, int]:
         """A part that is seldom drawn from takes many draws to get through one block."""
-        parts = [(plan.source, share) for plan, share in zip(self.plans, self._shares) if share]
-        draws = max(source.block_spread()[0] / share for source, share in parts)
-        draw_bytes = sum(source.record_bytes * share for source, share in parts)
+        parts = [(plan, share) for plan, share in zip(self.plans, self._shares) if share]
+        draws = max(_spread_of(plan)[0] / share for plan, share in parts)
+        draw_bytes = sum(plan.source.record_bytes * share for plan, share in parts)
         # The bytes of the other parts' draws in between are not waited for: they could be any number.
-        most_bytes = len(parts) * max(source.block_spread()[1] for source, _ in parts)
+        most_bytes = len(parts) * max(_spread_of(plan)[1] for plan, _ in parts)
         return int(min(draws, _MOST_SPREAD)), int(min(draws * draw_bytes, most_bytes))
 
     def sizes(self, ids: np.ndarray) -> np.ndarray | None:
@@ -61,3 +61,10 @@ class Mixture(Composite):
                 found[cycles == cycle] = order.ids(found[cycles == cycle], first + cycle)
             numbers[own] = found
         return owners, numbers
+
+
+def _spread_of(part: Plan) -> tuple[int, int]:
+    """Its source's `block_spread`, after its own shuffle has spread each block over up to two windows."""
+    records, size = part.source.block_spread()
+    shuffled = 0 if part.source.block_starts is None else min(2 * part.window, part.order.size)
+    return records + shuffled, size + shuffled * part.source.record_bytes
