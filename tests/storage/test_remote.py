@@ -15,6 +15,8 @@ from support import ID, ids_of, write, write_ids
 from torch.utils.data import DataLoader
 
 import torch_tfrecord as ttr
+from torch_tfrecord._engine.running import tasks
+from torch_tfrecord._engine.sources import source
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Remote files are being downloaded")]
 with_ranges = pytest.mark.parametrize("store", WITH_RANGES, indirect=True)
@@ -124,6 +126,31 @@ def test_with_counts_known_four_ranks_fetch_the_data_about_once(store, counts_fr
     ids = epoch_of_ranks(open_dataset, buffer_size=1000 if "gzip" in counts_from else None)
     assert ids != sorted(ids) == list(range(sum(counts)))
     assert store.proxy.bytes_sent <= 1.2 * size
+
+
+@pytest.mark.parametrize("store", ["http"], indirect=True)
+@pytest.mark.parametrize(
+    "shuffled",
+    [
+        lambda ds: ds.shuffle(seed=0),
+        lambda ds: ds.split([0.9, 0.1])[0].shuffle(seed=0),
+        lambda ds: ttr.concatenate([ds]).shuffle(seed=0),
+        lambda ds: ttr.mix([ds.take(8000).shuffle(seed=0), ds.skip(8000).shuffle(seed=0)], [1, 1]),
+    ],
+    ids=["plain", "split", "concatenated", "mixed"],
+)
+def test_a_shuffle_of_many_windows_fetches_each_stretch_once(store, shuffled, monkeypatch):
+    # Ten windows, of which the reader sees only a few ahead, as with gigabytes.
+    monkeypatch.setattr(source, "_WINDOW_RECORDS", 1600)
+    monkeypatch.setattr(tasks, "_AHEAD_RECORDS", 1600)
+    monkeypatch.setattr(tasks, "_CHUNK_RECORDS", 100)
+    add_sidecars(write_ids(store.folder, [200] * 80, noise=1000))
+    size, dataset = store.publish(), shuffled(store.dataset())
+    store.proxy.forget()
+    ids = ids_of(ttr.Loader(dataset, 50))
+    assert len(ids) == dataset.num_records
+    assert store.proxy.bytes_sent <= 1.03 * size
+    assert len(store.proxy.requests) <= 1.15 * 16_000 / (1600 / 32)
 
 
 @with_ranges

@@ -35,6 +35,8 @@ class Container(ABC):
     """The size of the largest block, once inflated."""
     can_split_blocks = True
     """Whether reading a part of a block costs little more than that part."""
+    requests_parts = False
+    """Whether each part of a block that is loaded takes a request to a server."""
 
     def __init__(self, files: Sequence[File], counts: Sequence[int], data_size: int, limits: Limits) -> None:
         """`data_size` is that of all the records, as stored but not compressed."""
@@ -85,25 +87,19 @@ class Container(ABC):
         """Random access. With `remember`, a block that had to be read whole is kept for the next call."""
         if self.block_starts is None:
             return self.unpack(self.stored(ids))
-        groups = self.rows_by_block(ids)
+        groups = rows_between(self.block_starts, ids)
 
-        def load(group: tuple[int, np.ndarray]) -> Loaded:
-            return self.loaded(group[0], ids[group[1]], remember)
+        def load(rows: np.ndarray) -> Loaded:
+            return self.loaded(ids[rows], remember)
 
         with Pool(min(usable_cores(), MOST_LOADS) if self.is_local else MOST_LOADS, "blocks") as pool:
-            loads = pool.map(load, groups) if len(groups) > 1 else list(map(load, groups))
-        return self.gathered(ids, [rows for _, rows in groups], loads)
+            loads = list((pool.map if len(groups) > 1 else map)(load, groups.values()))
+        return self.gathered(ids, list(groups.values()), loads)
 
-    def rows_by_block(self, ids: np.ndarray) -> list[tuple[int, np.ndarray]]:
-        """Each block that these ids lie in, in the order of first use, and which of them do."""
+    def loaded(self, ids: np.ndarray, remember: bool) -> "Loaded":
+        """`load` for ids of one block in any order."""
         assert self.block_starts is not None
-        blocks = self.block_starts.searchsorted(ids, "right") - 1
-        order = blocks.argsort(kind="stable")
-        groups = np.split(order, np.flatnonzero(np.diff(blocks[order])) + 1) if len(ids) else []
-        return [(int(blocks[rows[0]]), rows) for rows in sorted(groups, key=lambda rows: rows[0])]
-
-    def loaded(self, block: int, ids: np.ndarray, remember: bool) -> "Loaded":
-        """`load` for ids in any order."""
+        block = int(self.block_starts.searchsorted(ids[0], "right")) - 1
         ids = np.sort(ids)
         ids = ids[np.append(True, ids[1:] != ids[:-1])]  # np.unique hashes, which is several times slower.
         return ids, self.load(block, ids, remember).compacted()
@@ -172,3 +168,11 @@ class Container(ABC):
 
 Loaded = tuple[np.ndarray, Frames]
 """Sorted, distinct ids of one block, and their records."""
+
+
+def rows_between(starts: np.ndarray, ids: np.ndarray) -> dict[int, np.ndarray]:
+    """For each start that some ids lie behind, in the order of first use, the rows of those ids."""
+    own = starts[starts.searchsorted(ids, "right") - 1]
+    order = own.argsort(kind="stable")
+    groups = np.split(order, np.flatnonzero(np.diff(own[order])) + 1) if len(ids) else []
+    return {int(own[rows[0]]): rows for rows in sorted(groups, key=lambda rows: rows[0])}

@@ -51,6 +51,7 @@ class IndexedContainer(Container):
         self.block_starts = np.unique(np.concatenate([*starts, [self.count]]))
         self.block_bytes = max(map(self.largest_block, range(len(files)), firsts), default=0)
         self.can_split_blocks = all(file.has_ranges for file in files) and all(map(self.can_split, indexes))
+        self.requests_parts = self.can_split_blocks and not self.is_local and cache is None
 
     @abstractmethod
     def unpack(self, stored: Frames) -> Frames:
@@ -191,7 +192,10 @@ class Block:
         """
         spans, rows = make_spans(TOO_LARGE, starts, ends - starts), np.flatnonzero(ends - starts <= largest)
         gaps, is_costly = starts[rows[1:]] - ends[rows[:-1]], bool(inflate) or not self.file.has_ranges
-        least_gap = _GAP_WORTH_ONE_OF_FEW if np.count_nonzero(gaps) <= _FEW_GAPS else _GAP_WORTH_A_REQUEST
+        # A part of the block may have its share of the few requests.
+        whole = self.offsets[self.records.stop] - self.offsets[self.records.start]
+        are_few = len(gaps) and np.count_nonzero(gaps) * whole <= _FEW_GAPS * (ends[-1] - starts[0])
+        least_gap = _GAP_WORTH_ONE_OF_FEW if are_few else _GAP_WORTH_A_REQUEST
         holders: list[Bytes] = []
         for run in filter(
             len, np.split(rows, np.flatnonzero(gaps > (LARGEST_BLOCK if is_costly else least_gap)) + 1)

@@ -4,6 +4,9 @@ A reader stages its ids well ahead, and later starts on them. For local files, s
 them into the page cache. For files that are read in blocks, the ids of one block gather in a visit until that
 visit starts loading, and later ones begin another. A visit's memory goes when the last batch that uses it
 does, so there is nothing to evict.
+
+Where a shuffle cuts remote blocks into stretches, each stretch has visits of its own. A visit to the whole
+block would take along scattered records of a stretch that is only partly staged, at a request for each.
 """
 
 import threading
@@ -17,8 +20,9 @@ from typing import Any
 import numpy as np
 
 from .._base.concurrency import Pool
+from .._order.stages import stretches_of
 from .._storage.page_cache import PageCache
-from .container import MOST_LOADS, Container, Loaded
+from .container import MOST_LOADS, Container, Loaded, rows_between
 from .record_spans import TOO_LARGE, Frames
 
 Fetched = Any
@@ -31,31 +35,44 @@ class ReadAhead:
     `expected_bytes` is about what all the readers on this machine will read in the pass.
     """
 
-    def __init__(self, threads: int, is_windowed: bool, expected_bytes: float) -> None:
+    def __init__(self, threads: int, expected_bytes: float) -> None:
         self.page_cache = PageCache(expected_bytes)
-        self._is_windowed, self._reads_whole_records = is_windowed, True
+        self._is_windowed, self._reads_whole_records, self._stretched_window = False, True, 0
         self._local_pool = Pool(max(1, min(threads, MOST_LOADS)), "blocks")
         self._remote_pool = Pool(MOST_LOADS, "blocks")
         self._containers: set[Container] = set()
         self._gathering: dict[tuple[Container, int], _Visit] = {}
+        self._stretches: dict[tuple[Container, int], np.ndarray] = {}
         self._starts: list[Callable[[], None]] = []
 
-    def told(self, *, is_windowed: bool = False, reads_whole_records: bool = True) -> "ReadAhead":
-        """The same read-ahead, for a part of the dataset that is read in this way."""
+    def in_windows(self, window: int, stretched_window: int) -> "ReadAhead":
+        """The same read-ahead, for a dataset or a part of one whose shuffle has these, or 0."""
         other = copy(self)
-        other._is_windowed |= is_windowed
+        other._is_windowed |= bool(window)
+        other._stretched_window = stretched_window or self._stretched_window
+        return other
+
+    def under_view(self, reads_whole_records: bool) -> "ReadAhead":
+        """The same read-ahead, for the records below a view. The view's stretches do not count records."""
+        other = copy(self)
         other._reads_whole_records &= reads_whole_records
+        other._stretched_window = 0
         return other
 
     def stage(self, container: Container, ids: np.ndarray) -> Fetched:
         self._containers.add(container)
         if container.block_starts is not None:
-            groups = container.rows_by_block(ids)
-            visits = [self._gathering.setdefault((container, block), _Visit(block)) for block, _ in groups]
-            for visit, (_, rows) in zip(visits, groups):
+            starts, window = container.block_starts, self._stretched_window
+            if window and container.requests_parts:
+                if (container, window) not in self._stretches:
+                    self._stretches[container, window] = stretches_of(starts, window)
+                starts = self._stretches[container, window]
+            groups = rows_between(starts, ids)
+            visits = [self._gathering.setdefault((container, start), _Visit(start)) for start in groups]
+            for visit, rows in zip(visits, groups.values()):
                 visit.wanted.append(ids[rows])
             self._starts.append(partial(self._load, container, visits))
-            return _Loading(container, ids, [rows for _, rows in groups], visits)
+            return _Loading(container, ids, list(groups.values()), visits)
         stored = container.stored(ids)
         if container.table and self._reads_whole_records and len(ids):
             is_read = stored.spans[:, 0] != TOO_LARGE
@@ -73,8 +90,8 @@ class ReadAhead:
         pool = self._local_pool if container.is_local else self._remote_pool
         for visit in visits:
             if visit.loaded is None:
-                del self._gathering[container, visit.block]
-                visit.loaded = pool.submit(container.loaded, visit.block, np.concatenate(visit.wanted), False)
+                del self._gathering[container, visit.start]
+                visit.loaded = pool.submit(container.loaded, np.concatenate(visit.wanted), False)
                 visit.wanted = []
 
     def close(self) -> None:
@@ -98,7 +115,8 @@ class _InPlace:
 
 @dataclass(slots=True)
 class _Visit:
-    block: int
+    start: int
+    """The first id of its block or stretch."""
     wanted: list[np.ndarray] = field(default_factory=list)
     loaded: Future[Loaded] | None = None
 

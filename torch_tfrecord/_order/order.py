@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .hashing import with_repeats
-from .stages import STRETCHES_PER_WINDOW, FullShuffle, Part, Pick, Stage, WindowShuffle
+from .stages import STRETCHES_PER_WINDOW, FullShuffle, Part, Pick, Stage, WindowShuffle, stretches_of
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,12 @@ class Order:
     def window(self) -> int:
         return max((stage.window for stage in self.shuffles if isinstance(stage, WindowShuffle)), default=0)
 
+    @property
+    def stretched_window(self) -> int:
+        """The window for which blocks are cut into stretches, or 0 if they stay whole."""
+        shuffles = [stage for stage in self.stages if isinstance(stage, WindowShuffle)]
+        return max((stage.window for stage in shuffles if stage.stretches is not None), default=0)
+
     def then(self, stage: Stage) -> "Order":
         return replace(self, stages=(*self.stages, stage))
 
@@ -47,11 +53,14 @@ class Order:
             return order.then(FullShuffle(self.size, seed))
         if blocks is not None and self.stages and isinstance(last := self.stages[-1], Pick):
             order = replace(self, stages=(*order.stages[:-1], Pick(np.sort(last.indices))))
+        # They are cut before any selection, so that the reader knows where they lie in the files.
+        stretches = stretches_of(blocks, window) if splits_blocks and blocks is not None else None
         for stage in order.stages:
             blocks = None if blocks is None else stage.boundaries(blocks)
+            stretches = None if stretches is None else stage.boundaries(stretches)
         length = max(1, min(window // STRETCHES_PER_WINDOW, longest_block))
         return order.then(
-            WindowShuffle(self.size, seed, window, length if blocks is None else blocks, splits_blocks)
+            WindowShuffle(self.size, seed, window, length if blocks is None else blocks, stretches)
         )
 
     def part(self, start: int, size: int, seed: int) -> "Order":

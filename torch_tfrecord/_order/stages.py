@@ -174,15 +174,15 @@ class FullShuffle(Stage):
 class WindowShuffle(Stage):
     """Blocks in a shuffled order, then each window of that sequence permuted.
 
-    `blocks` is their boundaries, or their length where storage does not decide it. With `splits_blocks`,
-    long blocks are first cut into stretches, so that each reader's window mixes enough places of the data.
+    `blocks` is their boundaries, or their length where storage does not decide it. `stretches` is finer
+    boundaries, which take their place where a reader's window would mix too few places of the data.
     """
 
     def __init__(
-        self, size: int, seed: int, window: int, blocks: np.ndarray | int, splits_blocks: bool = False
+        self, size: int, seed: int, window: int, blocks: np.ndarray | int, stretches: np.ndarray | None = None
     ) -> None:
         self.size, self.seed, self.window, self._blocks = size, seed, window, blocks
-        self._splits_blocks = splits_blocks
+        self.stretches = stretches
         self._latest: tuple[tuple[int, int], Intervals] | None = None
 
     def inputs(self, positions: np.ndarray, epoch: int, cuts: np.ndarray | None = None) -> np.ndarray:
@@ -216,10 +216,8 @@ class WindowShuffle(Stage):
             return (positions + turn) % self.size
         latest = self._latest
         if latest is None or latest[0] != (epoch, readers):
-            if self._splits_blocks and (readers > 1 or self.size > self.window):
-                blocks = _split(
-                    blocks, max(1, min(self.window, self.size // readers) // STRETCHES_PER_WINDOW)
-                )
+            if self.stretches is not None and (readers > 1 or self.size > self.window):
+                blocks = stretches_of(self.stretches, min(self.window, self.size // readers))
             order = permute(np.arange(len(blocks) - 1), len(blocks) - 1, key)
             self._latest = latest = (epoch, readers), Intervals(blocks[order], blocks[order + 1])
         return latest[1][(positions + turn) % self.size]
@@ -236,9 +234,9 @@ class WindowShuffle(Stage):
         return WindowShuffle(self.size, self.seed, self.window, self._blocks)
 
 
-def _split(boundaries: np.ndarray, longest: int) -> np.ndarray:
-    """With more boundaries, which cut each block into equal stretches of at most `longest`."""
+def stretches_of(boundaries: np.ndarray, window: int) -> np.ndarray:
+    """With more boundaries, which cut each block into equal stretches of which a window holds enough."""
     lengths = np.diff(boundaries)
-    counts = -(-lengths // longest)
+    counts = -(-lengths // max(1, window // STRETCHES_PER_WINDOW))
     within = expanded(np.zeros_like(counts), counts) * lengths.repeat(counts) // counts.repeat(counts)
     return np.append(boundaries[:-1].repeat(counts) + within, boundaries[-1])

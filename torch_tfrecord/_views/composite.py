@@ -57,7 +57,8 @@ class Composite(Source):
         parts, rows = {}, np.empty_like(ids)
         for owner in np.unique(owners).tolist():
             plan, own = self.plans[owner], own_ids[places := np.flatnonzero(owners == owner)]
-            fetched = plan.source.fetch(own, ahead and ahead.told(is_windowed=bool(plan.window)))
+            own_ahead = ahead and ahead.in_windows(plan.window, plan.order.stretched_window)
+            fetched = plan.source.fetch(own, own_ahead)
             parts[owner], rows[places] = (own, fetched), np.arange(len(own))
         return Parts(parts, owners, rows)
 

@@ -73,7 +73,7 @@ class View(Source):
 
     def fetch(self, ids: np.ndarray, ahead: ReadAhead | None = None) -> Pieces:
         pieces = self.pieces(ids)
-        ahead = ahead and ahead.told(reads_whole_records=self.reads_whole_records)
+        ahead = ahead and ahead.under_view(self.reads_whole_records)
         pieces.fetched = self.base.fetch(pieces.records, ahead)
         return pieces
 

@@ -105,7 +105,8 @@ def _read(maker: ItemMaker, steps: Sequence[Step], place: Place) -> Items:
     held_back = [is_users and not reader.is_thread_safe for _, is_users in work]
     split = 0 if not reader.threads else held_back.index(True) if any(held_back) else len(work)
     ahead, behind = [function for function, _ in work[:split]], [function for function, _ in work[split:]]
-    with closing(ReadAhead(reader.threads, bool(plan.window), _expected_bytes(plan, reader))) as read_ahead:
+    read_ahead = ReadAhead(reader.threads, _expected_bytes(plan, reader))
+    with closing(read_ahead.in_windows(plan.window, plan.order.stretched_window)) as read_ahead:
         joined = maker.steps_per_task(reader) if ahead else 1
         tasks = tasks_of(plan, schedule, cursor, reader.worker, reader.workers, read_ahead, joined)
         threads = reader.threads if ahead else 0
