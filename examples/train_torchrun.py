@@ -76,6 +76,7 @@ def main():
         dist.all_reduce(counts)
         if is_first:
             print(f"epoch {epoch}: {counts[0]} of {counts[1]} right")
+    dist.barrier()
     dist.destroy_process_group()
 
 

@@ -28,6 +28,7 @@ def launch(script, *arguments, folder, ranks=None):
         "CUDA_VISIBLE_DEVICES": "",
         "HF_HUB_OFFLINE": "1",
         "HF_HUB_DISABLE_TELEMETRY": "1",
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(SCRIPTS / "startup"), os.environ.get("PYTHONPATH")])),
         "TORCH_TFRECORD_CACHE": str(folder / "cache"),
     }
     command = [sys.executable, *(torchrun if ranks else []), SCRIPTS / script, *map(str, arguments)]
