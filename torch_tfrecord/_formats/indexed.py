@@ -179,6 +179,11 @@ class Block:
     """Set if what is costly to make should be kept for the next load."""
     cached: CacheVisit | None
 
+    @property
+    def bounds(self) -> tuple[int, int]:
+        """The offsets at which it begins and ends."""
+        return int(self.offsets[self.records.start]), int(self.offsets[self.records.stop])
+
     def stored(
         self,
         starts: np.ndarray,
@@ -193,8 +198,8 @@ class Block:
         spans, rows = make_spans(TOO_LARGE, starts, ends - starts), np.flatnonzero(ends - starts <= largest)
         gaps, is_costly = starts[rows[1:]] - ends[rows[:-1]], bool(inflate) or not self.file.has_ranges
         # A part of the block may have its share of the few requests.
-        whole = self.offsets[self.records.stop] - self.offsets[self.records.start]
-        are_few = len(gaps) and np.count_nonzero(gaps) * whole <= _FEW_GAPS * (ends[-1] - starts[0])
+        first, last = self.bounds
+        are_few = len(gaps) and np.count_nonzero(gaps) * (last - first) <= _FEW_GAPS * (ends[-1] - starts[0])
         least_gap = _GAP_WORTH_ONE_OF_FEW if are_few else _GAP_WORTH_A_REQUEST
         holders: list[Bytes] = []
         for run in filter(
@@ -210,7 +215,7 @@ class Block:
         self, start: int, end: int, inflate: Callable[[int, int], Bytes] | None, is_costly: bool
     ) -> Bytes:
         read = inflate or partial(read_pooled, self.file)
-        first, last = int(self.offsets[self.records.start]), int(self.offsets[self.records.stop])
+        first, last = self.bounds
         key, read_all = (
             (self.file.identity, self.file.version, "records", first, last),
             partial(read, first, last),

@@ -41,10 +41,11 @@ class Mixture(Composite):
     def block_spread(self) -> tuple[int, int]:
         """A part that is seldom drawn from takes many draws to get through one block."""
         parts = [(plan, share) for plan, share in zip(self.plans, self._shares) if share]
-        draws = max(_spread_of(plan)[0] / share for plan, share in parts)
+        spreads = [_spread_of(plan) for plan, _ in parts]
+        draws = max(records / share for (records, _), (_, share) in zip(spreads, parts))
         draw_bytes = sum(plan.source.record_bytes * share for plan, share in parts)
         # The bytes of the other parts' draws in between are not waited for: they could be any number.
-        most_bytes = len(parts) * max(_spread_of(plan)[1] for plan, _ in parts)
+        most_bytes = len(parts) * max(size for _, size in spreads)
         return int(min(draws, _MOST_SPREAD)), int(min(draws * draw_bytes, most_bytes))
 
     def sizes(self, ids: np.ndarray) -> np.ndarray | None:
