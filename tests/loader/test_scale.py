@@ -4,12 +4,13 @@ import gc
 import multiprocessing
 import os
 import pickle
+import threading
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import pytest
-from support import ID, ids_of, resources, write, write_ids
+from support import ID, ids_of, write, write_ids
 
 import torch_tfrecord as ttr
 from torch_tfrecord._base import buffers
@@ -45,14 +46,14 @@ def test_memory_threads_and_files_are_flat_over_twenty_epochs(tmp_path, kind):
             assert sorted(ids_of(loader)) == list(range(500))
         gc.collect()
         buffers._idle.clear()  # They have a limit of their own, and how many there are depends on timing.
-        return tracemalloc.get_traced_memory()[0], len(resources())
+        return tracemalloc.get_traced_memory()[0], threading.active_count(), len(os.listdir("/dev/fd"))
 
     tracemalloc.start()
     try:
-        (memory, held), (later_memory, later_held) = after(2), after(18)
+        (memory, threads, files), later = after(2), after(18)
     finally:
         tracemalloc.stop()
-    assert later_memory < memory + 100_000 and later_held <= held
+    assert later[0] < memory + 100_000 and later[1] <= threads and later[2] <= files
 
 
 @pytest.fixture
