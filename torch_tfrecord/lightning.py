@@ -1,7 +1,5 @@
 """Lightning data modules. They need the extra `lightning`."""
 
-import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from multiprocessing.context import BaseContext
 from typing import Any, Literal, TypedDict, Unpack
@@ -17,8 +15,8 @@ except ModuleNotFoundError as error:
         "torch_tfrecord.lightning needs Lightning: pip install lightning", name=error.name
     ) from None
 
+from ._adapters.hyperparameters import as_plain, from_plain, is_not_saved
 from ._adapters.ranks import Group
-from ._base.pickling import Picklable, rebuild
 from ._media.images import Augment, Crop
 from ._order.dealing import Remainder
 from ._schema.spec import Features
@@ -34,7 +32,6 @@ __all__ = ["CifarDataModule", "TFRecordDataModule"]
 _Function = Callable[[Any], object] | None
 _Spec = Features | Sequence[str] | None
 _Dataset = AnyPipeline
-_NOT_SAVED = "<not saved in checkpoints>"
 
 
 class _LoaderOptions(TypedDict, total=False):
@@ -78,12 +75,12 @@ class _DataModule(LightningDataModule):
         super().__init__()
         options = variables["loader_options"]
         named = {name: variables[name] for name in variables.keys() - {"self", "__class__", "loader_options"}}
-        if lost := sorted(name for name, value in (named | options).items() if _is_not_saved(value)):
+        if lost := sorted(name for name, value in (named | options).items() if is_not_saved(value)):
             raise ValueError(
                 f"a checkpoint does not hold functions or credentials, so pass {lost[0]}= and any others of "
                 f"{lost} to load_from_checkpoint"
             )
-        vars(self).update(_rebuilt(named), loader_options=_rebuilt(options))
+        vars(self).update(from_plain(named), loader_options=from_plain(options))
         if self.val_size < 0 or (isinstance(self.val_size, float) and not self.val_size < 1):
             raise ValueError(f"val_size must be a count, or a fraction below 1, found {self.val_size}")
         if self.split_by is not None and not 0 < self.val_size < 1:
@@ -97,7 +94,7 @@ class _DataModule(LightningDataModule):
             self.save_hyperparameters(logger=False)
         else:
             self.save_hyperparameters(
-                {name: _plain(arguments[name]) for name in sorted(arguments)}, logger=False
+                {name: as_plain(arguments[name]) for name in sorted(arguments)}, logger=False
             )
 
     def _split(self, dataset: _Dataset) -> list[_Dataset]:
@@ -132,46 +129,6 @@ class _DataModule(LightningDataModule):
 
     def _loader(self, dataset: _Dataset, batch_size: int, options: dict[str, Any]) -> Loader:
         return Loader(dataset, batch_size, **options)
-
-
-def _plain(value: object) -> object:
-    """A hyperparameter as values that `torch.load` opens without this package, or else `_NOT_SAVED`."""
-    if isinstance(value, os.PathLike):
-        value = os.fspath(value)
-    if isinstance(value, Picklable) and (parts := value.__reduce_ex__(2))[0] is rebuild:
-        value = {"class_path": f"torch_tfrecord.{parts[1][0]}", "init_args": parts[1][1]}
-    if isinstance(value, Mapping):
-        members = {name: _plain(member) for name, member in value.items()}
-        is_lost = value.get("storage_options") or any(map(_is_not_saved, members.values()))
-        return _NOT_SAVED if is_lost else members
-    if isinstance(value, list | tuple):
-        items = [_plain(member) for member in value]
-        return (
-            _NOT_SAVED
-            if any(map(_is_not_saved, items))
-            else items
-            if isinstance(value, list)
-            else tuple(items)
-        )
-    if isinstance(value, str) and re.search(r"://.*[@?]", value):  # A login or a signature.
-        return _NOT_SAVED
-    return value if type(value) in (type(None), bool, int, float, str, bytes, torch.dtype) else _NOT_SAVED
-
-
-def _is_not_saved(value: object) -> bool:
-    return isinstance(value, str) and value == _NOT_SAVED
-
-
-def _rebuilt(value: Any) -> Any:
-    """Undoes `_plain`. It makes only specs and the like, and imports nothing that a checkpoint names."""
-    if type(value) in (list, tuple):
-        return type(value)(map(_rebuilt, value))
-    if type(value) is not dict:
-        return value
-    members = {name: _rebuilt(member) for name, member in value.items()}
-    if not (path := str(value.get("class_path"))).startswith("torch_tfrecord."):
-        return members
-    return rebuild(path.removeprefix("torch_tfrecord."), members.get("init_args", {}))
 
 
 class TFRecordDataModule(_DataModule):
